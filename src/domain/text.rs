@@ -1,0 +1,83 @@
+//! Bounding and flattening untrusted text. Every cut falls on a character boundary.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+/// The first `max` bytes.
+pub fn head(text: &str, max: usize) -> &str {
+    &text[..text.floor_char_boundary(max)]
+}
+
+/// The last `max` bytes.
+pub fn tail(text: &str, max: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(max))..]
+}
+
+/// At most `max` bytes: both ends, with a mark where the middle was.
+pub fn clip(text: &str, max: usize) -> Cow<'_, str> {
+    const MARK: &str = "\n[…]\n";
+    if text.len() <= max {
+        return text.into();
+    }
+    let half = max.saturating_sub(MARK.len()) / 2;
+    format!("{}{MARK}{}", head(text, half), tail(text, half)).into()
+}
+
+/// One line of at most `max` bytes and an ellipsis, with white space folded.
+pub fn one_line(text: &str, max: usize) -> String {
+    let mut line = String::new();
+    for word in text.split_whitespace() {
+        if !line.is_empty() {
+            line.push(' ');
+        }
+        line.push_str(head(word, max + 4));
+        if line.len() > max {
+            line.truncate(line.floor_char_boundary(max));
+            line.push('…');
+            break;
+        }
+    }
+    line
+}
+
+/// Text as it is, and any other value as JSON.
+pub fn of_value(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(text) => text.into(),
+        other => other.to_string().into(),
+    }
+}
+
+/// A hash of a value's structure: the order of an object's keys plays no part.
+pub fn fingerprint(value: &Value) -> String {
+    let mut sorted = value.clone();
+    sorted.sort_all_objects();
+    hex::encode(&Sha256::digest(sorted.to_string())[..12])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn wide_characters_survive_every_limit() {
+        let text = "先运行 🦀🦀 测试 ".repeat(9);
+        for max in 8..text.len() + 2 {
+            assert!(clip(&text, max).len() <= max);
+            assert!(text.starts_with(head(&text, max)) && text.ends_with(tail(&text, max)));
+            assert!(one_line(&text, max).len() <= max + '…'.len_utf8());
+        }
+    }
+
+    #[test]
+    fn key_order_does_not_change_a_fingerprint() {
+        assert_eq!(
+            fingerprint(&json!({"a": 1, "b": [{"x": 1, "y": 2}]})),
+            fingerprint(&json!({"b": [{"y": 2, "x": 1}], "a": 1}))
+        );
+        assert_ne!(fingerprint(&json!([1, 2])), fingerprint(&json!([2, 1])));
+    }
+}

@@ -1,0 +1,7 @@
+//! A durable control plane for agent loops: gather, act, verify, repeat.
+//!
+//! Imports point one way: `cli` → `api`, `ui` → `engine` → `store`, `hooks`, `workspace` → `domain`.
+
+pub mod domain;
+pub mod hooks;
+pub mod workspace;

@@ -1,0 +1,1 @@
+//! Checkpoints, protected checks and worktrees, on the git command line.
