@@ -1,30 +1,25 @@
 //! Reading a check's output: what failed, and how many tests ran.
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+mod excerpt;
+mod junit;
+mod noise;
+mod report;
+mod runners;
+mod scanner;
+#[cfg(test)]
+mod tests;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct TestCounts {
-    pub passed: u64,
-    pub failed: u64,
-    pub skipped: u64,
+pub use self::junit::read_junit;
+pub use self::noise::without_noise;
+pub use self::report::{TestCounts, TestReport};
+pub use self::scanner::{Scan, Scanner};
+
+/// A regular expression that is compiled when it is first needed.
+macro_rules! pattern {
+    ($source:expr) => {{
+        static PATTERN: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the pattern is a tested constant"));
+        &*PATTERN
+    }};
 }
-
-/// The tests that one verify ran.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct TestReport {
-    pub counts: TestCounts,
-}
-
-impl TestReport {
-    /// The part of a baseline's report that later passes are held to, small enough to keep in the run's state.
-    pub fn floor(&self) -> TestReport {
-        self.clone()
-    }
-
-    /// Why a pass that reported `now` falls short of this baseline, if it does.
-    pub fn shortfall(&self, now: Option<&TestReport>) -> Option<String> {
-        let (ran, passed) = (self.counts.passed + self.counts.failed, now.map_or(0, |now| now.counts.passed));
-        (passed < ran).then(|| format!("the baseline ran {ran} tests, and now {passed} pass"))
-    }
-}
+pub(crate) use pattern;

@@ -1,0 +1,51 @@
+//! JUnit XML. Its dialects agree on little but `testcase`, so the totals are counted, never read.
+
+use std::io::BufRead;
+
+use quick_xml::Reader;
+use quick_xml::events::{BytesStart, Event};
+
+use super::report::{TestReport, Verdict};
+
+/// The tests in one report.
+pub fn read_junit(xml: impl BufRead) -> Result<TestReport, quick_xml::Error> {
+    let mut reader = Reader::from_reader(xml);
+    reader.config_mut().expand_empty_elements = true;
+    let (mut report, mut buffer) = (TestReport::default(), Vec::new());
+    let mut case = None;
+    loop {
+        match reader.read_event_into(&mut buffer)? {
+            Event::Start(tag) => match (tag.local_name().as_ref(), &mut case) {
+                ("testcase", _) => case = Some((case_name(&tag)?, Verdict::Passed)),
+                ("failure" | "error", Some((_, verdict))) => *verdict = Verdict::Failed,
+                ("skipped", Some((_, verdict))) => *verdict = Verdict::Skipped,
+                _ => {}
+            },
+            Event::End(tag) if tag.local_name().as_ref() == "testcase" => {
+                if let Some((name, verdict)) = case.take() {
+                    report.counts.add(verdict, 1);
+                    if let Some(name) = name {
+                        report.name(verdict, &name);
+                    }
+                }
+            }
+            Event::Eof => return Ok(report),
+            _ => {}
+        }
+        buffer.clear();
+    }
+}
+
+/// `None` for what stands in for a file that did not load: it is gone once the file is repaired.
+fn case_name(tag: &BytesStart<'_>) -> Result<Option<String>, quick_xml::Error> {
+    let attribute = |key: &str| -> Result<Option<String>, quick_xml::Error> {
+        let Some(found) = tag.try_get_attribute(key)? else { return Ok(None) };
+        Ok(Some(found.normalized_value(quick_xml::XmlVersion::Implicit1_0)?.into_owned()))
+    };
+    let name = attribute("name")?.unwrap_or_default();
+    Ok(match attribute("classname")? {
+        Some(class) if class.is_empty() || (class == name && class.contains('.')) => None,
+        Some(class) => Some(format!("{class}::{name}")),
+        None => Some(name),
+    })
+}

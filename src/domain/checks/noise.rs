@@ -1,0 +1,18 @@
+//! What differs between two runs of one failure.
+
+use super::pattern;
+
+/// The text without times, process and thread ids, addresses and temporary paths.
+pub fn without_noise(text: &str) -> String {
+    let noise = pattern!(concat!(
+        // A temporary path, up to the end of the word: any of its parts may be random.
+        r#"(?:/private)?(?:/var/folders|/var/tmp|/tmp|/dev/shm)/[^ \t\n'"`:,)\]]*"#,
+        r"|[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9:.,]+(?:Z|[+-][0-9:]{4,5})?",
+        r"|(?-u:\b)[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?",
+        r"| *\(?(?-u:\b)(?:[0-9]+[hm] ?)*[0-9]+(?:\.[0-9]+)? ?(?:ns|µs|us|ms|s|secs?|seconds?)(?-u:\b)\)?",
+        r"|duration_ms:? [0-9.]+|\(cached\)",
+        r"|(?i-u:\b(?:pid|tid|ppid|process|thread|goroutine|threadid))[ :=#(-]+[0-9]+",
+        r"|' \([0-9]+\) panicked|\(node:[0-9]+\)|==[0-9]+==|\[gw[0-9]+\]|0x[0-9a-fA-F]{8,}",
+    ));
+    noise.replace_all(text, "").into_owned()
+}
