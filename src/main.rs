@@ -1,1 +1,3 @@
-fn main() {}
+fn main() {
+    loopgate::hooks::run_if_helper();
+}

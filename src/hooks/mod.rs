@@ -1,15 +1,34 @@
 //! Calls the user's code: shell commands, HTTP endpoints, workers and coding agents.
 
+pub mod client;
+pub mod environment;
+pub mod excerpt;
+mod http;
+mod limits;
+mod list;
+pub mod logs;
+pub mod mask;
+pub mod process;
+mod shell;
+pub mod signature;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::Context;
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::call::{Allowance, Continuation, Outcome, Request};
-use crate::domain::spec::{Hook, Spec};
+use self::client::Clients;
+use self::environment::Environments;
+use self::logs::{FileLogs, LogStore, Logs};
+use self::process::{Pool, Tree};
+use crate::domain::call::{Allowance, CallEnd, Continuation, Outcome, Reply, Request};
+use crate::domain::input::Invalid;
+use crate::domain::spec::{Hook, HookKind, Spec};
 use crate::domain::usage::Usage;
 
 pub struct Options {
@@ -60,15 +79,112 @@ pub struct Call<'a> {
     pub traceparent: Option<&'a str>,
 }
 
-pub struct Hooks {}
+/// Runs this process as one of loopgate's helpers and exits, if its first argument says so. `main` calls it first.
+pub fn run_if_helper() {
+    if std::env::args_os().nth(1).is_some_and(|first| first == process::KEEPER_ARGUMENT) {
+        process::run_keeper();
+    }
+}
+
+/// Unit tests have no `main` of ours, so their binary makes the same check as it loads.
+#[cfg(test)]
+#[used]
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+static HELPER_CHECK: extern "C" fn() = {
+    extern "C" fn check() {
+        run_if_helper();
+    }
+    check
+};
+
+pub struct Hooks {
+    data: PathBuf,
+    pool: Pool,
+    environments: Environments,
+    logs: Logs,
+    clients: Clients,
+}
 
 impl Hooks {
-    pub fn new(_: Options) -> anyhow::Result<Hooks> {
-        Ok(Hooks {})
+    pub fn new(Options { data, max_processes, node_lock }: Options) -> anyhow::Result<Hooks> {
+        let data = logs::create_private(&data)
+            .and_then(|()| data.canonicalize())
+            .with_context(|| format!("cannot use the data folder {}", data.display()))?;
+        Ok(Hooks {
+            pool: Pool::new(data.join("calls"), max_processes, node_lock),
+            environments: Environments::of_this_process(),
+            logs: Logs::new(Arc::new(FileLogs::in_data_folder(&data)), &data),
+            clients: Clients::default(),
+            data,
+        })
+    }
+
+    /// Keeps logs in `store` instead of in the data folder.
+    #[must_use]
+    pub fn with_log_store(self, store: Arc<dyn LogStore>) -> Hooks {
+        Hooks { logs: Logs::new(store, &self.data), ..self }
+    }
+
+    pub fn logs(&self) -> &Logs {
+        &self.logs
+    }
+
+    pub fn clients(&self) -> &Clients {
+        &self.clients
+    }
+
+    /// Refuses a spec whose hooks could not run on this machine.
+    pub fn preflight(&self, spec: &Spec, _inherit_env: bool) -> Result<(), Invalid> {
+        process::sandbox::preflight(spec, &self.data)
     }
 
     /// Returns once the call is over and all that it started is gone.
-    pub async fn call(&self, _: Call<'_>) -> Outcome {
-        crate::domain::call::CallEnd::Failed { error: "this build cannot call hooks".into(), known: true }.into()
+    pub async fn call(&self, call: Call<'_>) -> Outcome {
+        let Some((first, rest)) = call.hooks.split_first() else { return CallEnd::Replied(Arc::default()).into() };
+        let mut tree = None;
+        let mut outcome = self.call_one(&call, first, &mut tree).await;
+        for hook in rest {
+            if !list::goes_on(&outcome) {
+                break;
+            }
+            call.meter.send_if_modified(|spent| std::mem::replace(spent, outcome.usage) != outcome.usage);
+            outcome = list::join(outcome, self.call_one(&call, hook, &mut tree).await);
+        }
+        if let Some(tree) = tree {
+            outcome.warnings.extend(Box::pin(tree.close()).await);
+        }
+        outcome
+    }
+
+    /// The large futures are boxed, so that a call of canned replies stays small.
+    async fn call_one<'a>(&'a self, call: &'a Call<'a>, hook: &Hook, tree: &mut Option<Box<Tree<'a>>>) -> Outcome {
+        match &hook.kind {
+            HookKind::Replies(replies) => canned(replies, call.request).into(),
+            HookKind::Http(http) => Box::pin(http::call(self, call, hook, http)).await.into(),
+            HookKind::Shell(command) => {
+                let tree = match tree {
+                    Some(tree) => tree,
+                    None => match Box::pin(Tree::open(self, call)).await {
+                        Ok(opened) => tree.insert(Box::new(opened)),
+                        Err(end) => return end.into(),
+                    },
+                };
+                Box::pin(shell::call(self, call, tree, hook, command)).await.into()
+            }
+            HookKind::Agent(_) => CallEnd::Failed { error: "this build cannot call agents".into(), known: true }.into(),
+            HookKind::Worker(_) => CallEnd::Failed { error: "this build has no workers".into(), known: true }.into(),
+        }
+    }
+}
+
+/// The nth reply at iteration n, the last repeating. The hooks of an outer loop go by episode.
+fn canned(replies: &[Value], request: &Request) -> CallEnd {
+    let turn = request.iteration.or_else(|| request.extra.get("episode")?.as_u64()).unwrap_or(0);
+    let index = usize::try_from(turn).unwrap_or(usize::MAX).min(replies.len().saturating_sub(1));
+    let reply = Reply::from_value(replies.get(index).cloned().unwrap_or_default());
+    match reply.and_then(|reply| reply.check_complete(request.phase).map(|()| reply)) {
+        Ok(reply) => CallEnd::Replied(Arc::new(reply)),
+        Err(invalid) => CallEnd::Failed { error: format!("canned reply {index} is malformed: {invalid}"), known: true },
     }
 }
