@@ -11,6 +11,8 @@ pub mod mask;
 pub mod process;
 mod shell;
 pub mod signature;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::fs::File;
