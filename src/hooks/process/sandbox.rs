@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use super::Launch;
+use crate::domain::call::Phase;
 use crate::domain::input::Invalid;
 use crate::domain::spec::Spec;
 use crate::hooks::environment::find_program;
@@ -39,8 +40,7 @@ pub fn preflight(spec: &Spec, data: &Path) -> Result<(), Invalid> {
     let Some(writable) = spec.sandbox_writable() else { return Ok(()) };
     bubblewrap().map_err(|why| Invalid::new("sandbox", why))?;
     for (index, path) in writable.iter().enumerate() {
-        resolve(path, spec.workdir.as_deref(), data)
-            .map_err(|why| Invalid::new(&format!("sandbox.writable.{index}"), why))?;
+        resolve(path, spec, data).map_err(|why| Invalid::new(&format!("sandbox.writable.{index}"), why))?;
     }
     Ok(())
 }
@@ -48,7 +48,8 @@ pub fn preflight(spec: &Spec, data: &Path) -> Result<(), Invalid> {
 /// The real place of a path in `writable`.
 ///
 /// `None` for one inside the workspace: it is writable anyway, and a hook could replace it with a link to anywhere.
-fn resolve(path: &Path, workspace: Option<&Path>, data: &Path) -> Result<Option<PathBuf>, String> {
+fn resolve(path: &Path, spec: &Spec, data: &Path) -> Result<Option<PathBuf>, String> {
+    let workspace = spec.workdir.as_deref();
     let placed = match (path.strip_prefix("~"), workspace) {
         (Ok(rest), _) => dirs::home_dir().ok_or("cannot expand `~` without a home folder")?.join(rest),
         (Err(_), Some(workspace)) => workspace.join(path),
@@ -56,7 +57,9 @@ fn resolve(path: &Path, workspace: Option<&Path>, data: &Path) -> Result<Option<
         (Err(_), None) => return Err("must be an absolute path, or lie beside a `workdir`".into()),
     };
     let climbs = placed.components().any(|part| part == Component::ParentDir);
-    if !climbs && workspace.is_some_and(|workspace| placed.starts_with(workspace)) {
+    // With a worktree, only a relative path means the workspace: `workdir` itself is outside it.
+    let inside = workspace.is_some_and(|workspace| placed.starts_with(workspace));
+    if inside && !climbs && (!spec.worktree || placed.ends_with(path) && path.is_relative()) {
         return Ok(None);
     }
     let real = placed.canonicalize().map_err(|error| format!("cannot use {}: {error}", placed.display()))?;
@@ -77,12 +80,12 @@ pub(super) fn command_line(hooks: &Hooks, call: &Call, launch: &Launch, exchange
     create_private(&temporary)?;
 
     // Not `launch.dir`, which for an agent's held call is wherever the agent chose.
-    let held = call.request.phase == crate::domain::call::Phase::ToolCall;
+    let held = call.request.phase == Phase::ToolCall;
     let workspace = call.dir.filter(|_| !held).or(call.site.dir.as_deref());
     let workspace = workspace.map_or_else(|| hooks.logs().scratch(call.site.run).join("work"), PathBuf::from);
     let mut writable = vec![exchange.to_owned()];
     for path in asked {
-        writable.extend(resolve(path, spec.workdir.as_deref(), &hooks.data).map_err(refuse)?);
+        writable.extend(resolve(path, spec, &hooks.data).map_err(refuse)?);
     }
     let existing = |path: &PathBuf| path.canonicalize().ok();
     writable.extend([&workspace].into_iter().chain(&call.site.writable).chain(&launch.writable).filter_map(existing));
