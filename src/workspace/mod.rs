@@ -1,1 +1,213 @@
-//! Checkpoints, protected checks and worktrees, on the git command line.
+//! Workspaces: checkpoints, protected checks and worktrees, on the git command line. Every function blocks.
+
+mod disk;
+mod edits;
+mod environment;
+mod exclusions;
+mod folder;
+pub mod git;
+mod globs;
+mod lessons;
+mod prepare;
+mod protection;
+mod reports;
+pub mod repository;
+#[cfg(test)]
+mod tests;
+mod trees;
+mod worktree;
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use self::environment::{Environment, Variables};
+pub use self::exclusions::mark_own_output;
+use self::folder::Folder;
+use self::globs::Globs;
+pub use self::lessons::append_lesson;
+use self::trees::Trees;
+use self::worktree::Worktree;
+use crate::domain::checks::protect::join_plainly;
+use crate::domain::files::{Place, Sealed};
+use crate::domain::spec::Spec;
+use crate::domain::text;
+
+/// One run's workspace. All its state is on disk, so any process may make another of these.
+#[derive(Clone)]
+pub struct Workspace {
+    data: PathBuf,
+    key: i64,
+    /// Holds the checkpoints and the layout.
+    dir: PathBuf,
+    spec: Arc<Spec>,
+}
+
+/// Where the files are. Fixed by `prepare`.
+#[derive(Serialize, Deserialize)]
+struct Layout {
+    /// The top of the repository, worktree or plain folder. Paths in checkpoints start here.
+    root: PathBuf,
+    /// The folder in which hooks run, from the root.
+    prefix: PathBuf,
+    start: String,
+    worktree: Option<Worktree>,
+    warnings: Vec<String>,
+}
+
+impl Workspace {
+    /// `key` is the never-reused id of the run that owns the workspace.
+    pub fn new(data: &Path, key: i64, spec: Arc<Spec>) -> Workspace {
+        let data = std::path::absolute(data).unwrap_or_else(|_| data.into());
+        Workspace { dir: data.join("checkpoints").join(key.to_string()), data, key, spec }
+    }
+
+    /// Undoes what a crash left half done.
+    pub fn recover(&self, place: &Place) -> Result<()> {
+        let (_, folder) = self.open()?;
+        folder.repair(&place.start)?;
+        if let Some(displaced) = self.undo_swap(&folder)? {
+            tracing::warn!(
+                "brought the act's checks back after an interrupted recheck; checkpoint {displaced} has what was there"
+            );
+        }
+        Ok(())
+    }
+
+    /// The variables that make hooks test the workspace's own code, and the paths that a sandbox must leave writable.
+    pub fn hook_env(&self, place: &Place, inherit_env: bool) -> Result<(Variables, Vec<PathBuf>)> {
+        let (layout, folder) = self.open()?;
+        let Some(worktree) = &layout.worktree else { return Ok(Default::default()) };
+        let environment = Environment { spec: &self.spec, inherit: inherit_env, worktree, dir: &place.dir };
+        environment.check_links(&folder.trees.files(&folder.snapshot()?)?)?;
+        Ok((environment.variables()?, worktree.writable()))
+    }
+
+    /// Records the files as they are, and returns the checkpoint's id.
+    pub fn checkpoint(&self, _: &Place) -> Result<String> {
+        self.open()?.1.snapshot()
+    }
+
+    pub fn has_checkpoint(&self, tree: &str) -> bool {
+        self.trees().has(tree)
+    }
+
+    /// A unified diff between two checkpoints.
+    pub fn diff(&self, from: &str, to: &str, max_bytes: usize) -> Result<String> {
+        self.trees().diff(from, to, max_bytes)
+    }
+
+    /// Makes the files match a checkpoint. Returns the checkpoint that was taken first, which undoes this.
+    pub fn restore(&self, _: &Place, tree: &str) -> Result<String> {
+        let (_, folder) = self.open()?;
+        ensure!(folder.trees.has(tree), "there is no checkpoint {}", text::one_line(tree, 64));
+        self.undo_swap(&folder)?;
+        let is_rules = |path: &Path| path.ends_with(".gitignore");
+        let differences = |now: &str| -> Result<Vec<_>> {
+            Ok(folder.trees.changes(now, tree)?.into_iter().map(|change| (change.path, change.new)).collect())
+        };
+        // The ignore rules go first. A file that they ignore, such as `.env`, is not new just because an act dropped
+        // its rule, and must stay.
+        let mut rest = Vec::new();
+        let before = folder.rewrite(|now| {
+            let all = differences(now)?;
+            if !all.iter().any(|(path, _)| is_rules(path)) {
+                return Ok(all);
+            }
+            let now;
+            (now, rest) = all.into_iter().partition(|(path, entry)| is_rules(path) || entry.is_some());
+            Ok(now)
+        })?;
+        if !rest.is_empty() {
+            let ignored = folder.git.ignored(rest.iter().map(|(path, _)| path).filter(|path| folder.holds(path)))?;
+            folder.git.update_index(&["--force-remove"], &ignored)?;
+            let ignored: HashSet<_> = ignored.into_iter().collect();
+            folder.rewrite(|_| Ok(rest.into_iter().filter(|(path, _)| !ignored.contains(path)).collect()))?;
+        }
+        Ok(before)
+    }
+
+    /// Commits the result on the worktree's branch. A run in place commits nothing.
+    pub fn seal(&self, _: &Place, message: &str) -> Result<Sealed> {
+        let (layout, folder) = self.open()?;
+        layout.worktree.map_or(Ok(Sealed::default()), |worktree| self.commit(&worktree, &folder, message))
+    }
+
+    /// Removes the checkpoints and the worktree. What acts left uncommitted there is committed first, and a branch with
+    /// work of its own is kept.
+    pub fn remove(&self, _: Option<&Place>) -> Result<()> {
+        match disk::load::<Layout>(&self.layout_file())? {
+            Some(Layout { root, worktree, .. }) if root.is_dir() => {
+                let (_, folder) = self.open()?;
+                self.undo_swap(&folder)?;
+                if let Some(worktree) = worktree {
+                    if worktree.checkout.git_dir.is_dir() && !self.acted()?.is_empty() {
+                        self.commit(&worktree, &folder, "Keep the work that the run left uncommitted")?;
+                    }
+                    worktree.remove()?;
+                }
+            }
+            Some(layout) => layout.worktree.iter().try_for_each(Worktree::remove)?,
+            None => disk::remove(&self.worktree_home())?,
+        }
+        disk::remove(&self.dir)
+    }
+
+    fn commit(&self, worktree: &Worktree, folder: &Folder, message: &str) -> Result<Sealed> {
+        let files = folder.trees.files(&folder.snapshot()?)?.into_iter().map(|(path, _)| path).collect();
+        worktree.seal(&files, &self.acted()?, message)
+    }
+
+    fn trees(&self) -> Trees {
+        Trees::at(self.dir.join("git"))
+    }
+
+    fn layout_file(&self) -> PathBuf {
+        self.dir.join("layout.json")
+    }
+
+    fn worktree_home(&self) -> PathBuf {
+        exclusions::resolved(&self.data).join("worktrees").join(self.key.to_string())
+    }
+
+    fn workdir(&self) -> Result<&Path> {
+        self.spec.workdir.as_deref().context("the run has no `workdir`")
+    }
+
+    fn globs(&self, globs: &[String], prefix: &Path) -> Result<Globs> {
+        Globs::new(globs, self.workdir()?, prefix)
+    }
+
+    /// Waits for the workspace's lock. While it is held no git of ours is running, so git's own lock is a stale one.
+    fn lock(&self) -> Result<Arc<File>> {
+        fs::create_dir_all(&self.dir).with_context(|| format!("cannot make {}", self.dir.display()))?;
+        let lock = File::options().read(true).write(true).create(true).truncate(false).open(self.dir.join("lock"))?;
+        lock.lock()?;
+        disk::remove(&self.trees().dir.join("index.lock"))?;
+        Ok(Arc::new(lock))
+    }
+
+    fn open(&self) -> Result<(Layout, Folder)> {
+        let layout: Layout = disk::load(&self.layout_file())?
+            .with_context(|| format!("the run's checkpoints are no longer in {}", self.dir.display()))?;
+        let folder = self.folder(self.lock()?, &layout.root, &layout.prefix)?;
+        Ok((layout, folder))
+    }
+
+    fn folder(&self, lock: Arc<File>, root: &Path, prefix: &Path) -> Result<Folder> {
+        // In place, the rest of the repository is not the run's: another run may be working there.
+        let scope = if self.spec.worktree { PathBuf::new() } else { prefix.into() };
+        let (mut ours, workdir) = (self.reports(&root.join(prefix))?, self.workdir()?);
+        ours.extend(self.spec.lessons_page.iter().map(|page| workdir.join(page)).chain([self.data.clone()]));
+        let ours = ours.iter().map(|path| exclusions::resolved(path)).chain(exclusions::own_outputs());
+        let outputs = ours.filter_map(|path| Some(path.strip_prefix(root).ok()?.to_owned()));
+        let outputs = outputs.filter(|output| !prefix.starts_with(output)).collect();
+        let watch = self.spec.watch.as_ref().map(|globs| self.globs(globs, prefix)).transpose()?;
+        let trees = self.trees();
+        Ok(Folder { git: trees.over(root).holding(lock), trees, root: root.into(), scope, outputs, watch })
+    }
+}

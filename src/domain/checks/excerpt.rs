@@ -148,3 +148,10 @@ fn classify(line: &str) -> Option<(Rank, usize)> {
         Some((Rank::Mention, 0))
     }
 }
+
+/// The line of a check's detail that says most: a failed test's name, else a cause, else the last line.
+pub fn headline(detail: &str) -> &str {
+    let ranked = detail.lines().filter_map(|line| Some((classify(line)?.0 as usize, line)));
+    let best = ranked.filter(|(_, line)| !line.starts_with("Traceback")).min_by_key(|(rank, _)| *rank);
+    best.map(|(_, line)| line).or_else(|| detail.trim_end().lines().next_back()).unwrap_or_default().trim()
+}

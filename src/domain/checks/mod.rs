@@ -3,12 +3,14 @@
 mod excerpt;
 mod junit;
 mod noise;
+pub mod protect;
 mod report;
 mod runners;
 mod scanner;
 #[cfg(test)]
 mod tests;
 
+pub use self::excerpt::headline;
 pub use self::junit::read_junit;
 pub use self::noise::without_noise;
 pub use self::report::{TestCounts, TestReport};

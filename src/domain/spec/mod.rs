@@ -101,6 +101,10 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(inline)]
     pub protect: Option<FlagOr<OneOrMany<String>>>,
+    /// JUnit XML files that verify writes, as paths or globs. They are deleted before each verify.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    pub junit: Option<OneOrMany<String>>,
     /// Work outside `workdir`, on a branch of the run's own.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub worktree: bool,

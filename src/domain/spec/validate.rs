@@ -108,7 +108,8 @@ impl Spec {
             Some(FlagOr::Value(globs)) => Some(globs),
             _ => None,
         };
-        for (field, globs) in [("watch", self.watch.as_ref()), ("protect", protect), ("copy", self.copy.as_ref())] {
+        let (watch, copy, junit) = (self.watch.as_ref(), self.copy.as_ref(), self.junit.as_ref());
+        for (field, globs) in [("watch", watch), ("protect", protect), ("copy", copy), ("junit", junit)] {
             let Some(globs) = globs else { continue };
             require(self.workdir.is_some(), field, "needs a `workdir`")?;
             check_each(field, globs, |glob| {

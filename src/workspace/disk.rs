@@ -1,0 +1,50 @@
+//! Small file operations that must survive a crash.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// `None` where the file does not exist.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Replaces the file whole or not at all, and returns once it is on disk.
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let attempt = || -> io::Result<()> {
+        let dir = path.parent().unwrap_or(path);
+        fs::create_dir_all(dir)?;
+        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        File::open(dir)?.sync_all()
+    };
+    attempt().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn save(path: &Path, value: &impl Serialize) -> Result<()> {
+    write(path, &serde_json::to_vec(value)?)
+}
+
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    if_present(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let value = read(path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
+    value.with_context(|| format!("{} is damaged", path.display()))
+}
+
+/// Removes a file, or a folder and all in it, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    if_present(removed).map(drop).with_context(|| format!("cannot remove {}", path.display()))
+}

@@ -1,0 +1,117 @@
+//! Setting a workspace up: the start checkpoint, and the worktree if there is to be one.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use super::folder::Folder;
+use super::repository::{self, Repository};
+use super::worktree::Worktree;
+use super::{Layout, Workspace, disk, exclusions};
+use crate::domain::files::Place;
+use crate::domain::spec::Hook;
+
+impl Workspace {
+    /// Returns where hooks are to work, and warnings for the user. Called again, it gives the same answer.
+    pub fn prepare(&self, run_id: &str) -> Result<(Place, Vec<String>)> {
+        let lock = self.lock()?;
+        let layout = match disk::load(&self.layout_file())? {
+            Some(layout) => layout,
+            None => {
+                let layout = self.lay_out(lock.clone(), run_id)?;
+                disk::save(&self.layout_file(), &layout)?;
+                layout
+            }
+        };
+        let dir = layout.root.iter().chain(&layout.prefix).collect();
+        let branch = layout.worktree.map(|worktree| worktree.branch);
+        Ok((Place { dir, start: layout.start, branch }, layout.warnings))
+    }
+
+    fn lay_out(&self, lock: std::sync::Arc<std::fs::File>, run_id: &str) -> Result<Layout> {
+        let workdir = self.workdir()?;
+        let dir = workdir.canonicalize().with_context(|| format!("cannot open the workdir {}", workdir.display()))?;
+        ensure!(dir.is_dir(), "the workdir {} is not a folder", dir.display());
+        ensure!(
+            dir != exclusions::resolved(&self.data),
+            "the workdir {} is loopgate's data folder; choose another with --data",
+            dir.display()
+        );
+        let origin = match Repository::around(&dir) {
+            // In place nothing is written to the repository, so one that git distrusts can count as a plain folder.
+            Err(_) if !self.spec.worktree => None,
+            found => found?,
+        };
+        let root = origin.as_ref().map_or(&dir, |origin| &origin.root).clone();
+        let prefix = dir.strip_prefix(&root)?.to_owned();
+        let source = self.folder(lock, &root, &prefix)?;
+        let start = first_checkpoint(&source, origin.as_ref())?;
+        let mut layout = Layout { root, prefix, start, worktree: None, warnings: Vec::new() };
+
+        if self.spec.worktree {
+            let worktree = Worktree::cut(&self.home_outside(&layout.root)?, &source, origin.as_ref(), run_id)?;
+            std::fs::create_dir_all(worktree.checkout.root.join(&layout.prefix))?;
+            for glob in self.spec.copy.as_deref().unwrap_or_default().iter().filter(|glob| !glob.starts_with('!')) {
+                let exceptions = self.spec.copy.iter().flat_map(|all| all.iter()).filter(|glob| glob.starts_with('!'));
+                let globs: Vec<_> = exceptions.chain([glob]).cloned().collect();
+                if !worktree.copy_ignored(&source, &self.globs(&globs, &layout.prefix)?)? {
+                    layout.warnings.push(format!("`copy` matches no ignored file: {glob}"));
+                }
+            }
+            layout.warnings.extend(self.worktree_warnings(&worktree, &layout.root));
+            layout.root.clone_from(&worktree.checkout.root);
+            layout.worktree = Some(worktree);
+        }
+        if let Some(crate::domain::spec::forms::FlagOr::Value(globs)) = &self.spec.protect {
+            let globs = self.globs(globs, &layout.prefix)?;
+            if !source.trees.files(&layout.start)?.iter().any(|(path, _)| globs.matches(path)) {
+                layout.warnings.push("`protect` matches no file, so no check is protected".into());
+            }
+        }
+        Ok(layout)
+    }
+
+    /// Below the source, a worktree would find the source's packages and settings in its parent folders.
+    fn home_outside(&self, source: &Path) -> Result<PathBuf> {
+        let usual = self.worktree_home();
+        let name =
+            hex::encode(&Sha256::digest(format!("{}{:?}", usual.display(), self.dir.metadata()?.created().ok()))[..8]);
+        let spare = dirs::data_local_dir().map(|dir| exclusions::resolved(&dir).join("loopgate-worktrees").join(name));
+        std::iter::once(usual).chain(spare).find(|home| !home.starts_with(source)).with_context(|| {
+            format!("a worktree must be outside {}; choose a data folder elsewhere with --data", source.display())
+        })
+    }
+
+    fn worktree_warnings(&self, worktree: &Worktree, source: &Path) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if worktree.standalone {
+            let (source, root) = (source.display(), worktree.checkout.root.display());
+            warnings.push(format!("{source} is not a git repository, so the result will be in {root}"));
+        }
+        let names_source = |word: &str| {
+            let path = Path::new(word.trim_matches(['"', '\'', ';']));
+            path.starts_with(source) && path.parent().is_none_or(|dir| !dir.ends_with("bin") && !dir.ends_with(".bin"))
+        };
+        if self.spec.verify.iter().filter_map(Hook::command).any(|text| text.split([' ', '=']).any(names_source)) {
+            warnings.push(format!("verify names {}, which acts will not change; use relative paths", source.display()));
+        }
+        warnings
+    }
+}
+
+/// Makes the private git directory, and records what git would not ignore.
+fn first_checkpoint(folder: &Folder, origin: Option<&Repository>) -> Result<String> {
+    let mut rules = repository::outside_ignore_rules(&folder.root, origin)?;
+    rules.extend(exclusions::CACHES.bytes());
+    rules.extend(folder.outputs.iter().flat_map(|output| exclusions::ignore_line(output)));
+    folder.trees.create(&rules)?;
+    let start = folder.snapshot()?;
+    let Some(origin) = origin else { return Ok(start) };
+    // git does not ignore a tracked file, whatever the rules say.
+    let recorded: HashSet<_> = folder.git.paths(&[&"ls-files", &"-z"])?.into_iter().collect();
+    let mut tracked = origin.tracked(&folder.scope)?;
+    tracked.retain(|path| !recorded.contains(path) && folder.holds(path));
+    if tracked.is_empty() { Ok(start) } else { folder.snapshot_with(&tracked) }
+}

@@ -1,0 +1,185 @@
+//! A run's own checkout and branch, outside the user's folder.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::disk;
+use super::folder::Folder;
+use super::git::Git;
+use super::globs::Globs;
+use super::repository::Repository;
+use crate::domain::files::Sealed;
+
+/// The folder, beside a worktree, of what belongs to it without being part of the project.
+const SUPPORT: &str = ".loopgate";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Worktree {
+    pub checkout: Repository,
+    pub branch: String,
+    /// The commit that the branch starts from.
+    pub base: String,
+    /// The folder that it was cut from, and those that that one was cut from.
+    pub sources: Vec<PathBuf>,
+    /// The source is a plain folder, so the repository is our own.
+    pub standalone: bool,
+}
+
+impl Worktree {
+    /// Cuts a worktree in `home` from the files of `source`, which the folder's index must hold. After a crash it
+    /// starts again, on the same branch.
+    pub fn cut(home: &Path, source: &Folder, origin: Option<&Repository>, run_id: &str) -> Result<Worktree> {
+        let (support, root) = (home.join(SUPPORT), home.join(source.root.file_name().unwrap_or("work".as_ref())));
+        let (standalone, planned) = (origin.is_none(), support.join("branch"));
+        fs::create_dir_all(&support).with_context(|| format!("cannot make {}", support.display()))?;
+        let origin = match origin {
+            Some(origin) => origin.clone(),
+            None => {
+                disk::remove(&support.join("repository"))?;
+                let own = Repository::create(&support.join("repository"), &source.root)?;
+                own.git().update_index(&["--add", "--remove"], source.git.paths(&[&"ls-files", &"-z"])?)?;
+                own
+            }
+        };
+        let base = origin.commit_uncommitted(&support)?;
+
+        let turn = origin.lock_worktrees()?;
+        let branch = match disk::load(&planned)? {
+            Some(branch) => branch,
+            None => origin.free_branch(run_id)?,
+        };
+        disk::save(&planned, &branch)?;
+        disk::remove(&root)?;
+        disk::remove(&origin.common_dir.join(format!("refs/heads/{branch}.lock")))?;
+        origin.shared().run(&[&"update-ref", &format!("refs/heads/{branch}"), &base])?;
+        origin.shared().run(&[&"worktree", &"add", &"--no-checkout", &"--force", &"--force", &root, &branch])?;
+        drop(turn);
+
+        let checkout = Repository::around(&root)?.context("git did not make the worktree")?;
+        source.git.clone().env("GIT_WORK_TREE", &root).run(&[&"checkout-index", &"--all", &"--force", &"--index"])?;
+        let git = checkout.git();
+        git.run(&[&"read-tree", &base])?;
+        // A submodule that was never checked out is an empty folder, without which it would count as removed.
+        for submodule in submodules(&git)? {
+            fs::create_dir_all(root.join(submodule))?;
+        }
+        let tracked: HashSet<_> = checkout.tracked(Path::new(""))?.into_iter().collect();
+        // What checkpoints leave out, such as a lessons page, was not copied and must not count as removed either.
+        let missing = tracked.iter().filter(|path| root.join(path).symlink_metadata().is_err()).cloned();
+        let overlooked = origin.overlooked()?.into_iter().filter(|path| tracked.contains(path));
+        git.update_index(&["--skip-worktree"], overlooked.chain(missing))?;
+
+        let inherited = source.root.parent().map(|home| home.join(SUPPORT).join("sources"));
+        let mut sources: Vec<PathBuf> =
+            inherited.map(|file| disk::load(&file)).transpose()?.flatten().unwrap_or_default();
+        sources.insert(0, source.root.clone());
+        disk::save(&support.join("sources"), &sources)?;
+        Ok(Worktree { checkout, branch, base, sources, standalone })
+    }
+
+    pub fn support(&self) -> PathBuf {
+        self.checkout.root.with_file_name(SUPPORT)
+    }
+
+    /// Copies the ignored files that match. Returns whether any did.
+    pub fn copy_ignored(&self, source: &Folder, globs: &Globs) -> Result<bool> {
+        // Without `--exclude-standard` this lists all that is in no checkpoint, a whole folder as one entry.
+        let mut pending = source.git.paths(&[&"ls-files", &"-z", &"--others", &"--directory"])?;
+        let mut copied = false;
+        while let Some(path) = pending.pop() {
+            let path: PathBuf = path.components().collect();
+            let (from, to) = (source.root.join(&path), self.checkout.root.join(&path));
+            let kind = from.symlink_metadata()?.file_type();
+            if source.outputs.contains(&path) {
+                continue;
+            } else if kind.is_dir() {
+                let named =
+                    |stem: &PathBuf| stem.starts_with(&path) || (path.starts_with(stem) && stem.parent().is_some());
+                if globs.matches(&path) || globs.stems().iter().any(named) {
+                    for entry in fs::read_dir(&from)? {
+                        pending.push(path.join(entry?.file_name()));
+                    }
+                }
+            } else if globs.matches(&path) && (kind.is_file() || kind.is_symlink()) {
+                fs::create_dir_all(to.parent().unwrap_or(&to))?;
+                disk::remove(&to)?;
+                let done = match kind.is_symlink() {
+                    true => fs::read_link(&from).and_then(|target| std::os::unix::fs::symlink(target, &to)),
+                    false => fs::copy(&from, &to).map(drop),
+                };
+                done.with_context(|| format!("cannot copy {} into the worktree", from.display()))?;
+                copied = true;
+            }
+        }
+        Ok(copied)
+    }
+
+    /// Commits the tracked files, and those untracked ones among `files` that acts have changed.
+    pub fn seal(&self, files: &HashSet<PathBuf>, acted: &BTreeSet<PathBuf>, message: &str) -> Result<Sealed> {
+        let (git, branch) = (self.checkout.git(), format!("refs/heads/{}", self.branch));
+        // No hook is running, so a lock was left by one that was killed, or by us.
+        for lock in ["index.lock", "HEAD.lock"] {
+            disk::remove(&self.checkout.git_dir.join(lock))?;
+        }
+        // An act may have switched branches, or staged the user's untracked files.
+        git.run(&[&"symbolic-ref", &"HEAD", &branch])?;
+        git.run(&[&"reset", &"--quiet"])?;
+        let overlooked = self.checkout.overlooked()?;
+        git.update_index(&["--no-skip-worktree"], overlooked.iter().filter(|path| acted.contains(*path)))?;
+        git.run(&[&"add", &"--update"])?;
+
+        let untracked = git.paths(&[&"ls-files", &"-z", &"--others", &"--exclude-standard"])?;
+        let (untracked, others): (Vec<_>, Vec<_>) = untracked.into_iter().partition(|path| files.contains(path));
+        let (new, mut left_out): (Vec<_>, Vec<_>) = untracked.into_iter().partition(|path| acted.contains(path));
+        git.update_index(&["--add", "--replace"], new)?;
+        let mut nested = submodules(&git)?;
+        nested.extend(others.into_iter().filter(|path| super::folder::is_repository(path)));
+        // A commit cannot hold what is inside another repository.
+        left_out.extend(acted.iter().filter(|path| nested.iter().any(|dir| path.starts_with(dir))).cloned());
+
+        let commit = self.checkout.commit(&git.line(&[&"write-tree"])?, message)?;
+        git.run(&[&"update-ref", &branch, &commit])?;
+        Ok(Sealed { commit: Some(commit), left_out: left_out.iter().map(|path| path.display().to_string()).collect() })
+    }
+
+    /// Removes the checkout, and the branch unless it has work that no other branch has.
+    pub fn remove(&self) -> Result<()> {
+        let Repository { root, git_dir, common_dir } = &self.checkout;
+        let mut keep_repository = false;
+        disk::remove(root)?;
+        if common_dir.is_dir() {
+            let _turn = self.checkout.lock_worktrees()?;
+            disk::remove(git_dir)?;
+            let (git, branch) = (self.checkout.shared(), format!("refs/heads/{}", self.branch));
+            if let Some(tip) = self.checkout.commit_of(&branch)? {
+                let holders = git.line(&[&"for-each-ref", &"--contains", &tip, &"refs/heads"])?;
+                if tip == self.base || holders.lines().count() > 1 {
+                    // git refuses if the user has the branch checked out, and then it should stay.
+                    git.ask(&[&"branch", &"-D", &self.branch], &[])?;
+                } else {
+                    keep_repository = self.standalone;
+                }
+            }
+        }
+        if keep_repository { Ok(()) } else { disk::remove(root.parent().unwrap_or(root)) }
+    }
+
+    /// What a sandbox must leave writable for git to work here: not the repository's settings, hooks or other branches.
+    pub fn writable(&self) -> Vec<PathBuf> {
+        let Repository { root, git_dir, common_dir } = &self.checkout;
+        let mut paths = vec![root.clone(), self.support(), git_dir.clone(), common_dir.join("objects")];
+        let own = ["refs/heads/loopgate", "logs/refs/heads/loopgate"].map(|dir| common_dir.join(dir));
+        paths.extend(own.into_iter().filter(|dir| dir.is_dir()));
+        paths
+    }
+}
+
+fn submodules(git: &Git) -> Result<Vec<PathBuf>> {
+    let listing = git.run(&[&"ls-files", &"-z", &"--stage"])?;
+    let links = super::git::fields(&listing).filter(|record| record.starts_with(b"160000"));
+    Ok(links.filter_map(|record| record.splitn(2, |byte| *byte == b'\t').nth(1)).map(super::git::path).collect())
+}
