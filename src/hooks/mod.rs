@@ -1,5 +1,6 @@
 //! Calls the user's code: shell commands, HTTP endpoints, workers and coding agents.
 
+pub mod agents;
 pub mod client;
 pub mod environment;
 pub mod excerpt;
@@ -83,8 +84,10 @@ pub struct Call<'a> {
 
 /// Runs this process as one of loopgate's helpers and exits, if its first argument says so. `main` calls it first.
 pub fn run_if_helper() {
-    if std::env::args_os().nth(1).is_some_and(|first| first == process::KEEPER_ARGUMENT) {
-        process::run_keeper();
+    match std::env::args_os().nth(1) {
+        Some(first) if first == process::KEEPER_ARGUMENT => process::run_keeper(),
+        Some(first) if first == agents::GATE_ARGUMENT => agents::run_gate(),
+        _ => {}
     }
 }
 
@@ -137,8 +140,9 @@ impl Hooks {
     }
 
     /// Refuses a spec whose hooks could not run on this machine.
-    pub fn preflight(&self, spec: &Spec, _inherit_env: bool) -> Result<(), Invalid> {
-        process::sandbox::preflight(spec, &self.data)
+    pub fn preflight(&self, spec: &Spec, inherit_env: bool) -> Result<(), Invalid> {
+        process::sandbox::preflight(spec, &self.data)?;
+        agents::preflight(self, spec, inherit_env)
     }
 
     /// Returns once the call is over and all that it started is gone.
@@ -174,7 +178,7 @@ impl Hooks {
                 };
                 Box::pin(shell::call(self, call, tree, hook, command)).await.into()
             }
-            HookKind::Agent(_) => CallEnd::Failed { error: "this build cannot call agents".into(), known: true }.into(),
+            HookKind::Agent(agent) => Box::pin(agents::call(self, call, hook, agent)).await,
             HookKind::Worker(_) => CallEnd::Failed { error: "this build has no workers".into(), known: true }.into(),
         }
     }

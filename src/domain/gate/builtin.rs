@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::Policy;
 use super::places::{Place, Places};
 use super::rule::{Fit, fit};
 use super::script::{Script, from_dir};
@@ -79,11 +80,11 @@ const DISCARDS_FILES: &str = "reset --hard, clean -f, clean --force, checkout --
     checkout --force, switch -f, switch --force, switch --discard-changes, rm -f, rm --force";
 
 /// Why `script`, run in the folder `start`, must wait for a person.
-pub fn reason(script: &Script, places: &Places, start: &Path) -> Option<String> {
+pub fn reason(script: &Script, policy: &Policy, start: &Path) -> Option<String> {
     let deletes_input = script.commands.iter().any(|command| {
         base_name(&command.words[0]) == "rm" && command.words.iter().any(|word| word == "{}" || word == FROM_INPUT)
     });
-    let judge = Judge { places, start, deletes_input };
+    let judge = Judge { places: &policy.places, may_ship: policy.may_ship, start, deletes_input };
     let found = script.commands.iter().find_map(|command| judge.command(&command.words, &command.dir));
     let uses_data = || {
         let redirected = script.redirected.iter().any(|path| judge.place(path) == Place::Data);
@@ -95,6 +96,7 @@ pub fn reason(script: &Script, places: &Places, start: &Path) -> Option<String> 
 
 struct Judge<'a> {
     places: &'a Places,
+    may_ship: bool,
     start: &'a Path,
     /// Some `rm` gets its paths from `find`.
     deletes_input: bool,
@@ -166,18 +168,16 @@ impl Judge<'_> {
             Some((verb, INFRASTRUCTURE))
         };
         let git = || if program == "git" { self.git(words, dir) } else { None };
-        if !args.iter().any(rehearses)
-            && let Some((start, effect)) = listed().or_else(cloud).or_else(git)
-        {
+        let task = || {
+            let installs = operands(args).next().is_some_and(|word| among("install i add remove uninstall test", word));
+            let mut tasks = operands(args).filter(|_| among(TASK_RUNNERS, program) && !installs);
+            tasks.find_map(|task| Some((task, task_effect(task)?))).or_else(|| Some(("", task_effect(program)?)))
+        };
+        // A project's own script may ignore `--dry-run`.
+        let known = if args.iter().any(rehearses) { None } else { listed().or_else(cloud).or_else(git) };
+        let approved = |effect| self.may_ship && [PUSH, MERGE, PUBLISH, DEPLOY].contains(&effect);
+        if let Some((start, effect)) = known.or_else(task).filter(|(_, effect)| !approved(*effect)) {
             return Some(says(start, effect));
-        }
-        let installs = operands(args).next().is_some_and(|word| among("install i add remove uninstall test", word));
-        let mut tasks = operands(args).filter(|_| among(TASK_RUNNERS, program) && !installs);
-        if let Some((task, effect)) = tasks.find_map(|task| Some((task, task_effect(task)?))) {
-            return Some(says(task, effect));
-        }
-        if let Some(effect) = task_effect(program) {
-            return Some(says("", effect));
         }
         let harm = self.deletion(program, args, dir).or_else(|| self.use_of_data(program, args, dir));
         harm.map(|harm| says("", harm))

@@ -40,6 +40,8 @@ pub struct Policy {
     pub rules: Vec<String>,
     /// The built-in list applies too.
     pub defaults: bool,
+    /// A person has approved handing the work over, so the built-in list lets it be pushed, published or deployed.
+    pub may_ship: bool,
     pub places: Places,
 }
 
@@ -49,7 +51,7 @@ impl Policy {
         let script = Script::read(text);
         match first_match_in(&self.rules, &script) {
             Some(rule) => Some(format!("it matches the rule `{rule}`")),
-            None if self.defaults => builtin::reason(&script, &self.places, dir),
+            None if self.defaults => builtin::reason(&script, self, dir),
             None => None,
         }
     }

@@ -20,7 +20,7 @@ fn policy(workspace: &str, users_folder: &str) -> Policy {
         home: Some("/home/me".into()),
         temp: vec!["/tmp".into()],
     };
-    Policy { rules: Vec::new(), defaults: true, places }
+    Policy { rules: Vec::new(), defaults: true, may_ship: false, places }
 }
 
 fn in_place() -> Policy {
@@ -252,6 +252,13 @@ fn ordinary_commands_never_ask() {
     ];
     expect(false, &texts, |text| held(&in_place(), text));
     expect(false, &texts, |text| held(&in_worktree(), text));
+}
+
+#[test]
+fn an_approved_handover_may_ship_but_not_destroy() {
+    let policy = Policy { may_ship: true, ..in_place() };
+    expect(false, &["git push && gh pr create", "make deploy"], |text| held(&policy, text));
+    expect(true, &["git push && git reset --hard", "terraform destroy", "rm -rf ~"], |text| held(&policy, text));
 }
 
 #[test]

@@ -102,6 +102,7 @@ struct Keeper {
 
 struct Running {
     id: i32,
+    interruptible: bool,
     /// Its wait status, and when that came.
     exited: Option<(i32, Instant)>,
 }
@@ -228,7 +229,7 @@ impl Keeper {
         let (_, program) = parts.next().ok_or(Errno::INVAL)?;
         let mut command = Command::new(OsStr::from_bytes(&program));
         command.env_clear().process_group(0).stdin(Stdio::null());
-        let (mut stdin, mut merged) = (None, false);
+        let (mut stdin, mut merged, mut interruptible) = (None, false, false);
         for (tag, payload) in parts {
             match tag {
                 order::ARG => _ = command.arg(OsStr::from_bytes(&payload)),
@@ -245,6 +246,7 @@ impl Keeper {
                 }
                 order::REQUEST => self.exchange.prepare(&payload)?,
                 order::MERGE => merged = true,
+                order::INTERRUPTIBLE => interruptible = true,
                 _ => return Err(Errno::INVAL.into()),
             }
         }
@@ -258,7 +260,7 @@ impl Keeper {
             command.stderr(stderr);
         }
         let id = command.stdout(stdout).spawn()?.id().cast_signed();
-        self.running = Some(Running { id, exited: None });
+        self.running = Some(Running { id, exited: None, interruptible });
         self.outputs.extend(outputs);
         self.stdin = stdin;
         Ok(())
@@ -303,7 +305,13 @@ impl Keeper {
 
     fn begin_sweep(&mut self) {
         let now = Instant::now();
-        self.sweep.get_or_insert_with(|| Sweep { began: now, terminated: HashSet::new(), next_scan: now });
+        let sweep = self.sweep.get_or_insert_with(|| Sweep { began: now, terminated: HashSet::new(), next_scan: now });
+        // With the node gone, nobody would hear its last words.
+        let speaker = self.running.as_ref().filter(|it| it.interruptible && it.exited.is_none() && !self.orphaned);
+        if let Some(id) = speaker.and_then(|running| rustix::process::Pid::from_raw(running.id)) {
+            _ = rustix::process::kill_process(id, Signal::INT);
+            sweep.next_scan = sweep.began + GRACE / 2;
+        }
     }
 
     fn go_on_sweeping(&mut self) {

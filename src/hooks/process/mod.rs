@@ -38,6 +38,8 @@ pub struct Launch {
     pub stdin: Vec<u8>,
     /// Reports stderr as stdout, which keeps the two in the order written.
     pub merge_streams: bool,
+    /// If it must be ended, it first gets SIGINT and a moment to say its last words.
+    pub interruptible: bool,
     /// More paths that a sandbox leaves writable, if they exist.
     pub writable: Vec<PathBuf>,
     /// Paths under `/tmp` or the data folder that a sandbox leaves readable, if they exist.
@@ -56,6 +58,7 @@ impl Launch {
             dir,
             stdin: Vec::new(),
             merge_streams: false,
+            interruptible: false,
             writable: Vec::new(),
             readable: Vec::new(),
         }

@@ -230,6 +230,10 @@ fn orders(hooks: &Hooks, call: &Call, launch: &Launch, keeper: &Keeper) -> io::R
     if launch.merge_streams {
         wire::put(&mut orders, order::MERGE, &[]);
     }
+    // In a sandbox the signal would reach only bubblewrap.
+    if launch.interruptible && confined.is_empty() {
+        wire::put(&mut orders, order::INTERRUPTIBLE, &[]);
+    }
     wire::put(&mut orders, order::START, &[]);
     Ok(orders)
 }

@@ -21,6 +21,8 @@ pub mod order {
     pub const SWEEP: u8 = 9;
     /// Exit, and leave the processes running.
     pub const RELEASE: u8 = 10;
+    /// A sweep is to begin with an interrupt of the command.
+    pub const INTERRUPTIBLE: u8 = 11;
 }
 
 /// From the keeper.

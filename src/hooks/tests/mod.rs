@@ -1,5 +1,6 @@
 //! Real processes and a real HTTP server, called the way the engine calls them.
 
+mod agents;
 mod endpoints;
 mod processes;
 mod replies;
@@ -20,6 +21,7 @@ struct Bench {
     action: Value,
     approved: bool,
     allowance: Allowance,
+    continuation: Option<Continuation>,
     cancel: CancellationToken,
     folder: TempDir,
 }
@@ -42,7 +44,7 @@ impl Bench {
             writable: Vec::new(),
         };
         let (allowance, cancel) = Default::default();
-        Bench { hooks, site, action: Value::Null, approved: false, allowance, cancel, folder }
+        Bench { hooks, site, action: Value::Null, approved: false, allowance, continuation: None, cancel, folder }
     }
 
     /// Calls a hook, or a list of them, written as in a spec.
@@ -78,7 +80,7 @@ impl Bench {
             dir: None,
             approved,
             allowance: self.allowance,
-            continuation: None,
+            continuation: self.continuation.as_ref(),
             cancel: &self.cancel,
             meter: &watch::Sender::default(),
             traceparent: None,

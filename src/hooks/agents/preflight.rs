@@ -1,0 +1,85 @@
+//! What can be known about an agent before anything is spent.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::adapter::given;
+use crate::domain::input::Invalid;
+use crate::domain::spec::{AgentHook, AgentName, Spec, names_a_secret};
+use crate::hooks::Hooks;
+use crate::hooks::environment::{Environment, Environments, find_program};
+
+/// Refuses a spec with an agent that is not installed, or whose arguments would take the gate or the meter away.
+pub fn preflight(hooks: &Hooks, spec: &Spec, inherit_env: bool) -> Result<(), Invalid> {
+    for (field, agent) in spec.hooks().filter_map(|(field, hook)| Some((field, hook.agent()?))) {
+        if let Some(argument) = reserved_argument(agent) {
+            let why =
+                format!("`{argument}` would keep loopgate from gating the agent's commands or reading its output");
+            return Err(Invalid::new("args", why).under(field));
+        }
+        let env = hooks.environments.of_spec(spec, inherit_env);
+        locate(agent.name, &env).map_err(|why| Invalid::new(field, why))?;
+    }
+    Ok(())
+}
+
+fn reserved_argument(agent: &AgentHook) -> Option<&String> {
+    let reserved = match agent.name {
+        AgentName::Claude => "--bare --safe-mode --settings --output-format --input-format --bg --background --cloud",
+        AgentName::Codex => "--cloud --remote --ephemeral hooks hooks.PreToolUse hooks.state features.hooks",
+        AgentName::Gemini => "--acp --experimental-acp --output-format -o",
+        AgentName::Opencode => "--attach --format",
+    };
+    given(&agent.args, reserved)
+}
+
+pub fn locate(agent: AgentName, env: &Environment) -> Result<PathBuf, String> {
+    let path = env.get(OsStr::new("PATH")).map(AsRef::as_ref);
+    find_program(agent.as_str(), path).ok_or_else(|| {
+        let package = match agent {
+            AgentName::Claude => "@anthropic-ai/claude-code",
+            AgentName::Codex => "@openai/codex",
+            AgentName::Gemini => "@google/gemini-cli",
+            AgentName::Opencode => "opencode-ai",
+        };
+        let (name, path) = (agent.as_str(), path.unwrap_or_default().display());
+        format!("`{name}` is not on PATH ({path}); install it with `npm install -g {package}`")
+    })
+}
+
+/// The files that `program` needs to start, for a sandbox to show: itself, and the packages around it.
+pub fn installation(program: &Path) -> Vec<PathBuf> {
+    let real = program.canonicalize().unwrap_or_else(|_| program.into());
+    let packages = real.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
+    [program.parent(), packages, Some(&real)].into_iter().flatten().map(PathBuf::from).collect()
+}
+
+/// The variables that look like credentials, with their values.
+pub fn credentials(env: &Environment) -> impl Iterator<Item = (&str, &str)> {
+    let texts = env.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
+    let lookalike = |name: &str| name.starts_with("LOOPGATE_") || name.contains("AUTHOR") || name.ends_with("_TOKENS");
+    texts.filter(move |(name, value)| names_a_secret(name) && !lookalike(name) && !value.is_empty())
+}
+
+/// The names of the credentials that the spec's agents will find in their environment.
+pub fn credential_names(spec: &Spec, inherit_env: bool) -> Vec<String> {
+    let env = Environments::of_this_process().of_spec(spec, inherit_env);
+    credentials(&env).map(|(name, _)| name.into()).collect()
+}
+
+pub fn login_advice(agent: AgentName, inherit_env: bool) -> String {
+    let (login, key) = match agent {
+        AgentName::Claude => ("claude auth login", "ANTHROPIC_API_KEY"),
+        AgentName::Codex => ("codex login", "CODEX_API_KEY"),
+        AgentName::Gemini => ("gemini", "GEMINI_API_KEY"),
+        AgentName::Opencode => ("opencode auth login", "ANTHROPIC_API_KEY"),
+    };
+    if inherit_env {
+        format!("Log in with `{login}`, or set a valid key such as {key}, and resume the run.")
+    } else {
+        format!(
+            "Log in with `{login}` as the user who runs the server. A server gives hooks only basic variables: to use \
+             a key, set it where the server starts and name it in the spec, as in `pass_env = [\"{key}\"]`."
+        )
+    }
+}
