@@ -133,12 +133,14 @@ fn classify(line: &str) -> Option<(Rank, usize)> {
         r"^error(?:\[E[0-9]+\])?: |^Traceback \(most|^ *● |^ *FAIL  |^panic: |^ *not ok |^(?:FAIL|ERROR): [^ ]+ \("
     );
     let short = pattern!(
-        r"panicked at |^ *--- FAIL: |^---- .* ----$|:[0-9]+: (?:fatal )?error|error TS[0-9]+|^ *[A-Za-z.]*(?:Error|Exception)(?: \[[A-Z_]+\])?: "
+        r"panicked at |^---- .* ----$|:[0-9]+: (?:fatal )?error|error TS[0-9]+|^ *[A-Za-z.]*(?:Error|Exception)(?: \[[A-Z_]+\])?: "
     );
     let single = pattern!(r"^E  |^>  |^___+ .* ___+$|^[^ ]+\.py:[0-9]+: |^ *[^ ]+\.go:[0-9]+:|[Aa]ssertion.*fail");
     if name.is_match(line) {
         Some((Rank::Name, 0))
-    } else if long.is_match(line) {
+    } else if line.trim_start().starts_with("--- FAIL: ") {
+ Some((Rank::Name, 6))
+ } else if long.is_match(line) {
         Some((Rank::Cause, 20))
     } else if short.is_match(line) {
         Some((Rank::Cause, 6))

@@ -91,3 +91,41 @@ fn a_pass_is_held_to_the_baseline() {
     assert_eq!(shortfall(&[("b", "ok")]), "the baseline ran 2 tests, and now 1 pass");
     assert!(floor.shortfall(None).is_some());
 }
+
+/// Real output, for a suite in which `days` and `months` pass, `weeks` fails and `leap` is skipped.
+macro_rules! outputs {
+    ($($name:literal),*) => {
+        [$(($name, scan(include_str!(concat!("../../../tests/runner-output/", $name, ".txt")), ""))),*]
+    };
+}
+
+#[test]
+fn each_runner_is_counted_and_its_failure_named() {
+    for (runner, found) in outputs![
+        "pytest", "pytest-q", "pytest-v", "unittest", "unittest-v", "cargo", "cargo-q", "nextest", "jest", "jest-v",
+        "vitest", "vitest-v", "node", "go-v", "go-json"
+    ] {
+        let report = found.tests.expect(runner);
+        assert_eq!(report.counts, TestCounts { passed: 2, failed: 1, skipped: 1 }, "{runner}");
+        let failed: Vec<_> = report.failed.iter().map(|name| name.to_lowercase().contains("weeks")).collect();
+        assert!(failed == [true] || runner == "node", "{runner}: {report:?}");
+        assert!(report.named_passes == 2 || !runner.ends_with("-v"), "{runner}: {report:?}");
+        assert!(headline(&found.detail).to_lowercase().contains("weeks") || runner == "go-json", "{runner}");
+    }
+}
+
+#[test]
+fn a_filter_that_matches_nothing_ran_nothing() {
+    for (runner, found) in
+        outputs!["pytest-none", "unittest-none", "cargo-none", "nextest-none", "jest-none", "vitest-none", "go-none"]
+    {
+        assert!(found.tests.expect(runner).ran_nothing(), "{runner}");
+    }
+}
+
+#[test]
+fn passes_that_go_does_not_count_are_no_shortfall() {
+    let [baseline, now] = outputs!["go", "go-pass"].map(|(runner, found)| found.tests.expect(runner));
+    assert!(baseline.failed.contains("TestWeeks") && !now.ran_nothing());
+    assert_eq!(baseline.floor().shortfall(Some(&now)), None);
+}
