@@ -139,8 +139,8 @@ fn classify(line: &str) -> Option<(Rank, usize)> {
     if name.is_match(line) {
         Some((Rank::Name, 0))
     } else if line.trim_start().starts_with("--- FAIL: ") {
- Some((Rank::Name, 6))
- } else if long.is_match(line) {
+        Some((Rank::Name, 6))
+    } else if long.is_match(line) {
         Some((Rank::Cause, 20))
     } else if short.is_match(line) {
         Some((Rank::Cause, 6))

@@ -102,8 +102,21 @@ macro_rules! outputs {
 #[test]
 fn each_runner_is_counted_and_its_failure_named() {
     for (runner, found) in outputs![
-        "pytest", "pytest-q", "pytest-v", "unittest", "unittest-v", "cargo", "cargo-q", "nextest", "jest", "jest-v",
-        "vitest", "vitest-v", "node", "go-v", "go-json"
+        "pytest",
+        "pytest-q",
+        "pytest-v",
+        "unittest",
+        "unittest-v",
+        "cargo",
+        "cargo-q",
+        "nextest",
+        "jest",
+        "jest-v",
+        "vitest",
+        "vitest-v",
+        "node",
+        "go-v",
+        "go-json"
     ] {
         let report = found.tests.expect(runner);
         assert_eq!(report.counts, TestCounts { passed: 2, failed: 1, skipped: 1 }, "{runner}");
