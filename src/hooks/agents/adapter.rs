@@ -15,11 +15,17 @@ use super::gemini::Gemini;
 use super::opencode::Opencode;
 use super::report::{Report, Tokens};
 use crate::domain::spec::{AgentHook, AgentName};
+use crate::hooks::logs::create_private;
 use crate::hooks::process::Launch;
 
 pub trait Adapter: Send {
     /// Takes one line of the agent's output.
     fn hear(&mut self, event: &Value, report: &mut Report);
+
+    /// Whether a line that is no event tells a reader nothing.
+    fn is_noise(&self, _: &str) -> bool {
+        false
+    }
 
     /// Reads what the agent tells only its own files.
     fn poll(&mut self, _: &mut Report) {}
@@ -33,8 +39,8 @@ pub trait Adapter: Send {
 /// Completes `launch`, and returns the reader of its output.
 pub fn start(job: &Job, launch: &mut Launch) -> io::Result<Box<dyn Adapter>> {
     Ok(match job.agent.name {
-        AgentName::Claude => Box::new(Claude::start(job, launch)),
-        AgentName::Codex => Box::new(Codex::start(job, launch)),
+        AgentName::Claude => Box::new(Claude::start(job, launch)?),
+        AgentName::Codex => Box::new(Codex::start(job, launch)?),
         AgentName::Gemini => Box::new(Gemini::start(job, launch)?),
         AgentName::Opencode => Box::new(Opencode::start(job, launch)?),
     })
@@ -54,6 +60,8 @@ pub struct Session {
 pub struct Job<'a> {
     pub agent: &'a AgentHook,
     pub read_only: bool,
+    /// It runs in loopgate's sandbox.
+    pub sandboxed: bool,
     pub resumed: Option<&'a Session>,
     pub gate: &'a Gate,
     pub gate_timeout: Duration,
@@ -63,6 +71,16 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// Lets a sandboxed agent write to its own `folder`, less the `settings` in it, which would act outside the sandbox.
+    pub fn admit(&self, launch: &mut Launch, folder: PathBuf, settings: &[&str]) -> io::Result<()> {
+        if self.sandboxed {
+            create_private(&folder)?;
+            launch.readable.extend(settings.iter().map(|name| folder.join(name)));
+            launch.writable.push(folder);
+        }
+        Ok(())
+    }
+
     /// `own`, then those `defaults` whose option the user's arguments lack, the model, and the user's arguments.
     ///
     /// A default is the spellings of one option, separated by spaces, and its value.

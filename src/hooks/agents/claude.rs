@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::io;
 
 use serde_json::{Value, json};
 
@@ -27,7 +28,7 @@ pub struct Claude {
 }
 
 impl Claude {
-    pub fn start(job: &Job, launch: &mut Launch) -> Claude {
+    pub fn start(job: &Job, launch: &mut Launch) -> io::Result<Claude> {
         let hook =
             json!({"type": "command", "command": job.gate.hook_command(), "timeout": job.gate_timeout.as_secs()});
         // Settings on the command line outrank the repository's, which are otherwise kept.
@@ -61,12 +62,9 @@ impl Claude {
             launch.env.remove(OsStr::new(name));
         }
         let folder = own_folder(launch, "CLAUDE_CONFIG_DIR", ".claude");
-        launch
-            .readable
-            .extend(["settings.json", "CLAUDE.md", "hooks", "plugins", "skills"].map(|name| folder.join(name)));
         launch.readable.push(folder.with_extension("json"));
-        launch.writable.push(folder);
-        Claude { resumed: job.resumed.is_some(), ..Claude::default() }
+        job.admit(launch, folder, &["settings.json", "CLAUDE.md", "hooks", "plugins", "skills"])?;
+        Ok(Claude { resumed: job.resumed.is_some(), ..Claude::default() })
     }
 
     fn count(&mut self, message: &str, usage: &Value, report: &mut Report) {

@@ -1,6 +1,7 @@
 //! Codex. The gate is a `PreToolUse` hook, and Codex's own sandbox lies beneath it.
 
 use std::collections::HashMap;
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ pub struct Codex {
     sessions: PathBuf,
     files: SessionFiles,
     own_file: Option<PathBuf>,
+    /// Empty folders that its sandbox makes in the workspace, and leaves there when it is cut.
+    mount_points: Vec<PathBuf>,
     /// The thread's totals, which run on after a resume: now, and before this process.
     total: Option<Tokens>,
     before: Tokens,
@@ -23,7 +26,7 @@ pub struct Codex {
 }
 
 impl Codex {
-    pub fn start(job: &Job, launch: &mut Launch) -> Codex {
+    pub fn start(job: &Job, launch: &mut Launch) -> io::Result<Codex> {
         let (command, timeout) = (toml::Value::from(job.gate.hook_command()), job.gate_timeout.as_secs());
         let hook = format!(
             r#"hooks.PreToolUse=[{{matcher="Bash",hooks=[{{type="command",command={command},timeout={timeout}}}]}}]"#
@@ -33,20 +36,27 @@ impl Codex {
         let own =
             [&["exec", "--json", "--skip-git-repo-check", "-c", r#"approval_policy="never""#], &gated[..]].concat();
         let sandbox = "--sandbox -s --approve-for-me --dangerously-bypass-approvals-and-sandbox";
-        launch.args = job.arguments(&own, &[(sandbox, if job.read_only { "read-only" } else { "workspace-write" })]);
+        let mode = match (job.read_only, job.sandboxed) {
+            (true, _) => "read-only",
+            // Its own sandbox cannot start inside loopgate's, which then does that job.
+            (false, true) => "danger-full-access",
+            (false, false) => "workspace-write",
+        };
+        launch.args = job.arguments(&own, &[(sandbox, mode)]);
         launch.args.extend(job.resumed.iter().flat_map(|session| ["resume", &session.id]).chain(["-"]).map(Into::into));
 
         let home = own_folder(launch, "CODEX_HOME", ".codex");
-        launch.readable.extend(["config.toml", "hooks.json", "AGENTS.md", "rules"].map(|name| home.join(name)));
-        launch.writable.push(home.clone());
-        Codex {
+        job.admit(launch, home.clone(), &["config.toml", "hooks.json", "AGENTS.md", "rules"])?;
+        let guarded = [".git", ".codex", ".agents", ".aws"].map(|name| launch.dir.join(name));
+        Ok(Codex {
             sessions: home.join("sessions"),
             files: SessionFiles::starting_now(),
             own_file: None,
+            mount_points: guarded.into_iter().filter(|path| !path.exists()).collect(),
             total: None,
             before: job.resumed.map(|session| session.used).unwrap_or_default(),
             delegated: HashMap::new(),
-        }
+        })
     }
 
     fn count(&mut self, total: Option<Tokens>, report: &mut Report) {
@@ -54,6 +64,12 @@ impl Codex {
         let own = self.total.map(|total| total.zip(self.before, u64::saturating_sub));
         report.tokens = own.map(|own| self.delegated.values().copied().chain([own]).sum());
         report.total_of_session = self.total.unwrap_or(self.before);
+    }
+}
+
+impl Drop for Codex {
+    fn drop(&mut self) {
+        self.mount_points.iter().for_each(|folder| _ = std::fs::remove_dir(folder));
     }
 }
 

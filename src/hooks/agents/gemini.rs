@@ -155,6 +155,11 @@ impl Adapter for Gemini {
         }
     }
 
+    fn is_noise(&self, line: &str) -> bool {
+        pattern!(r"^(YOLO mode|\[STARTUP\]|Ripgrep is not|Warning: \S+ ?color|Error executing tool|    at )")
+            .is_match(line)
+    }
+
     /// A session's file is named for the start of its id, and its subagents' files lie in a folder named for it.
     fn poll(&mut self, report: &mut Report) {
         let Some(id) = report.session.as_deref() else { return };

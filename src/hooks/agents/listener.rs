@@ -82,6 +82,7 @@ impl Listener {
             Ok(event) if stream == Stream::Stdout && event["type"].is_string() => {
                 self.adapter.hear(&event, &mut self.report);
             }
+            _ if self.adapter.is_noise(&line) => {}
             _ => {
                 self.plain[stream as usize].push(line.as_bytes());
                 self.report.say(&text::clip(&line, 4000));

@@ -105,8 +105,12 @@ impl Attempt<'_> {
         let (usage, misread) = listener.account(&exit, words);
         self.call.meter.send_replace(usage);
         let end = self.ending(&listener, &exit, &tree.secrets);
-        if let CallEnd::Held(held) = &end {
-            listener.report.say(&format!("--- waiting for a person: {}", held.reason));
+        match &end {
+            CallEnd::Held(HeldCall { command, reason, .. }) => {
+                listener.report.say(&format!("--- `{}` waits for a person: {reason}", text::one_line(command, 200)));
+            }
+            CallEnd::Cut { why, .. } if exit == Exit::Interrupted => listener.report.say(&format!("--- {why}")),
+            _ => {}
         }
         tree.log.write(listener.report.take_lines().as_bytes());
         let never_began = matches!(end, CallEnd::Replied(_) | CallEnd::Failed { .. })
@@ -130,6 +134,7 @@ impl Attempt<'_> {
         let job = Job {
             agent: self.agent,
             read_only: brief::read_only(self.call.request.phase),
+            sandboxed: self.call.site.spec.sandbox_writable().is_some(),
             resumed,
             gate: &gate,
             // A program that gives up on its gate runs the command, so it must not give up before loopgate does.

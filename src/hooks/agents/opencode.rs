@@ -23,7 +23,7 @@ pub struct Opencode {
     /// A tool's output has shown the gate's refusal, and the usage of its step has come since.
     stopped_at_gate: bool,
     step_counted: bool,
-    errors_in_a_row: u32,
+    errors_since_tool: u32,
     unpriced: bool,
 }
 
@@ -62,14 +62,16 @@ impl Opencode {
         for (variable, usual) in
             [("XDG_DATA_HOME", ".local/share"), ("XDG_STATE_HOME", ".local/state"), ("XDG_CACHE_HOME", ".cache")]
         {
-            launch.writable.push(own_folder(launch, variable, usual).join("opencode"));
+            job.admit(launch, own_folder(launch, variable, usual).join("opencode"), &[])?;
         }
-        launch.readable.push(own_folder(launch, "XDG_CONFIG_HOME", ".config").join("opencode"));
+        let settings = ["opencode.json", "opencode.jsonc", "config.json", "AGENTS.md", "plugin", "plugins"];
+        job.admit(launch, own_folder(launch, "XDG_CONFIG_HOME", ".config").join("opencode"), &settings)?;
         Ok(Opencode::default())
     }
 
     fn step_finished(&mut self, step: &Value, report: &mut Report) {
-        (self.step_counted, self.errors_in_a_row, report.failure) = (self.stopped_at_gate, 0, None);
+        self.step_counted = self.stopped_at_gate;
+        report.failure.take_if(|failure| !failure.hopeless);
         report.ended = step["reason"] == "stop";
         let Some(mut tokens) = Tokens::read(&step["tokens"], ["/input", "/cache/read", "/cache/write", "/output"])
         else {
@@ -85,13 +87,13 @@ impl Opencode {
     fn error(&mut self, error: &Value, report: &mut Report) {
         let data = &error["data"];
         let wait = text_of(&data["responseHeaders"]["retry-after"]).parse().map(Duration::from_secs);
-        self.errors_in_a_row += 1;
+        self.errors_since_tool += 1;
         report.fail(Failure {
             said: data["message"].as_str().unwrap_or(text_of(&error["name"])).into(),
             status: if error["name"] == "ProviderAuthError" { Some(401) } else { data["statusCode"].as_u64() },
             resets: wait.ok().map(|wait| Time::from(jiff::Timestamp::now()) + wait),
             // When a prompt is too long it compacts and tries again without end.
-            hopeless: self.errors_in_a_row >= 5,
+            hopeless: self.errors_since_tool >= 5,
             over_budget: false,
         });
     }
@@ -103,9 +105,10 @@ impl Adapter for Opencode {
         let part = &event["part"];
         match text_of(&event["type"]) {
             "step_start" => report.ended = false,
-            "text" => report.message(text_of(&part["text"])),
+            "text" if part["synthetic"] != true => report.message(text_of(&part["text"])),
             "tool_use" => {
                 let state = &part["state"];
+                self.errors_since_tool = 0;
                 self.stopped_at_gate |= text_of(&state["output"]).starts_with(WAITS);
                 report.tool_call(text_of(&part["tool"]), &state["input"]);
                 report.tool_output(state["output"].as_str().unwrap_or(text_of(&state["error"])));
