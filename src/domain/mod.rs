@@ -2,15 +2,23 @@
 
 #[macro_use]
 mod schema;
+#[macro_use]
+mod words;
 
 pub mod call;
 pub mod checks;
+pub mod decision;
+pub mod event;
 pub mod files;
 pub mod gate;
 pub mod input;
 pub mod prompt;
+pub mod refusal;
+pub mod run;
 pub mod spec;
 pub mod step;
 pub mod text;
 pub mod time;
+pub mod token;
 pub mod usage;
+pub mod wake;

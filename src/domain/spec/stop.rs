@@ -38,6 +38,7 @@ macro_rules! conditions {
         /// Limits, tested before each iteration in the order written. `false` turns a default off.
         #[derive(ToSchema)]
         #[serde(deny_unknown_fields)]
+        #[expect(dead_code, reason = "only its schema is used")]
         pub struct StopShape {
             $($(#[$doc])* #[schema(inline, required = false)] pub $key: $shape,)*
         }

@@ -1,0 +1,146 @@
+//! Inputs from outside the loop: who drives it, and a person's pause, cancel, resume and guidance.
+
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{Intent, Run, Status};
+use crate::domain::event::{By, Claim, Event, Guidance, Release, Requested};
+use crate::domain::input::{Invalid, require};
+use crate::domain::refusal::Refusal;
+use crate::domain::spec::Stop;
+use crate::domain::text;
+use crate::domain::time::Time;
+use crate::domain::usage::Usage;
+
+/// A step that keeps taking its process down with it needs a person.
+const MAX_INTERRUPTIONS: u32 = 3;
+const MAX_GUIDANCE: usize = 16 << 10;
+
+#[derive(Debug, Clone, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Resume {
+    /// Merged into the run's limits.
+    pub stop: Stop,
+    /// Text for the next prompt.
+    pub guidance: Option<String>,
+}
+
+impl Run {
+    /// Whether a node may take it now.
+    pub fn is_due(&self, now: Time) -> bool {
+        self.state.due.is_some_and(|due| due <= now || self.state.status == Status::Queued)
+    }
+
+    pub fn claim(&mut self, node: &str, now: Time) {
+        self.record(Event::Claim(Claim { node: node.into() }), now);
+    }
+
+    /// Its owner is stopping, or has `crashed`, and nothing of its is in flight any more.
+    /// `caveat` is added to the question if an approved call's outcome is now unknown.
+    pub fn release(&mut self, crashed: bool, caveat: &str, now: Time) {
+        if self.state.work.in_flight != Usage::default() {
+            let work = self.work_mut();
+            (work.spent, work.in_flight) = (work.usage(), Usage::default());
+        }
+        self.save_work(now);
+        self.record(Event::Release(Release { crashed }), now);
+        let keeps_crashing = self.state.interruptions >= MAX_INTERRUPTIONS;
+        if self.is_executing() && (keeps_crashing || !self.may_repeat_approved()) {
+            self.doubt(format!("loopgate stopped while it ran{caveat}"), now);
+        }
+        if !self.attend_to_people(now) && keeps_crashing && !self.state.work.approved {
+            self.escalate(format!("this step was interrupted {MAX_INTERRUPTIONS} times, because loopgate died during it; try it again?"), now);
+        }
+    }
+
+    /// Whether the owner is to end the call in flight. Only a forced cancel ends an approved one.
+    pub fn wants_interrupt(&self) -> bool {
+        self.state
+            .requested
+            .as_ref()
+            .is_some_and(|requested| requested.intent == Intent::ForceCancel || !self.is_executing())
+    }
+
+    /// Pauses or cancels: at once, or by asking the owner if the run has one.
+    pub fn request_halt(&mut self, intent: Intent, by: &str, now: Time) -> Result<(), Refusal> {
+        let already = match intent {
+            Intent::Pause => self.state.status == Status::Paused,
+            Intent::Cancel | Intent::ForceCancel => self.state.status == Status::Cancelled,
+        };
+        if already || self.state.requested.as_ref().is_some_and(|requested| requested.intent >= intent) {
+            return Ok(());
+        }
+        self.require_live()?;
+        self.record(Event::Request(Requested { intent, by: by.into() }), now);
+        if self.state.owner.is_none() {
+            self.attend_to_people(now);
+        }
+        Ok(())
+    }
+
+    pub fn resume(&mut self, resume: &Resume, by: &str, now: Time) -> Result<(), Refusal> {
+        let cancelling = self.state.requested.as_ref().is_some_and(|requested| requested.intent >= Intent::Cancel);
+        if cancelling || matches!(self.state.status, Status::Succeeded | Status::Cancelled) {
+            let what = if self.state.status == Status::Succeeded { "has succeeded" } else { "was cancelled" };
+            return Err(Refusal::conflict(
+                "run_ended",
+                format!("the run {what}, so it cannot be resumed; start a new one"),
+            ));
+        }
+        if let Some(decision) = self.pending() {
+            return Err(Refusal::conflict(
+                "decision_pending",
+                format!("the run waits for an answer to {}, which resume never gives", decision.key),
+            ));
+        }
+        resume.guidance.as_deref().map_or(Ok(()), |text| check_guidance("guidance", text))?;
+        let was_stopped = self.state.status == Status::Stopped;
+        if !resume.stop.0.is_empty() {
+            let limits = self.merged_limits(resume.stop.clone()).map_err(|invalid| invalid.under("stop"))?;
+            self.record(Event::Limits(limits), now);
+        }
+        if self.state.status != Status::Running || self.state.requested.is_some() {
+            self.record(Event::Resume(By { by: by.into() }), now);
+        }
+        if let Some(ending) = self.limit_reached().filter(|_| was_stopped) {
+            let limit = ending.stop.unwrap_or_default();
+            return Err(Refusal::conflict(
+                "limit_reached",
+                format!("it would stop again at once: {}; raise `stop.{limit}`", ending.reason),
+            ));
+        }
+        resume.guidance.iter().for_each(|text| self.record_guidance(text, by, now));
+        Ok(())
+    }
+
+    pub fn guide(&mut self, text: &str, by: &str, now: Time) -> Result<(), Refusal> {
+        check_guidance("text", text)?;
+        self.require_live()?;
+        self.record_guidance(text, by, now);
+        Ok(())
+    }
+
+    pub(super) fn record_guidance(&mut self, text: &str, by: &str, now: Time) {
+        self.record(Event::Guidance(Guidance { text: text::clip(text, MAX_GUIDANCE).into(), by: by.into() }), now);
+    }
+
+    pub(super) fn merged_limits(&self, changes: Stop) -> Result<Stop, Invalid> {
+        let mut limits = self.stop().clone();
+        limits.merge(changes);
+        self.spec.validate_limits(&limits).map(|()| limits)
+    }
+
+    fn require_live(&self) -> Result<(), Refusal> {
+        match self.state.status {
+            status if status.has_ended() => {
+                Err(Refusal::conflict("run_ended", format!("the run has ended as {status}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_guidance(field: &str, text: &str) -> Result<(), Invalid> {
+    require(!text.trim().is_empty(), field, "is blank; write what the next iteration should know")?;
+    require(text.len() <= MAX_GUIDANCE, field, "holds at most 16 KiB")
+}

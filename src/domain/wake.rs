@@ -1,0 +1,72 @@
+//! A wake: a message to a recipient, committed with the change that causes it.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::decision::Decision;
+use super::spec::Notify;
+use super::text;
+use super::time::Time;
+
+/// Starts every generated id, so that no client can take one.
+pub const GENERATED_PREFIX: &str = "lg_";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct NewWake {
+    pub id: String,
+    pub kind: String,
+    pub recipient: String,
+    pub run_id: Option<String>,
+    /// The path of what it is about, such as `runs/ID` or a decision's path. It becomes the payload's `url`.
+    pub subject: Option<String>,
+    pub payload: Value,
+    pub created_at: Time,
+}
+
+/// Something that recipients must hear of.
+pub struct Cause<'a> {
+    pub kind: &'static str,
+    pub run_id: Option<&'a str>,
+    pub subject: String,
+    /// Tells apart causes with one kind and subject.
+    pub serial: u64,
+    pub labels: &'a BTreeMap<String, String>,
+    pub payload: Value,
+    pub at: Time,
+}
+
+impl Cause<'_> {
+    /// One wake for each distinct recipient.
+    pub fn wakes(mut self, recipients: &[String]) -> Vec<NewWake> {
+        self.payload["labels"] = json!(self.labels);
+        let distinct = recipients.iter().enumerate().filter(|(index, name)| !recipients[..*index].contains(name));
+        distinct
+            .map(|(_, recipient)| NewWake {
+                // The time leads so that ids sort, and so append to their index.
+                id: format!(
+                    "{GENERATED_PREFIX}{:011x}{}",
+                    self.at.0,
+                    text::fingerprint(&json!([self.kind, self.subject, self.serial, recipient]))
+                ),
+                kind: self.kind.into(),
+                recipient: recipient.clone(),
+                run_id: self.run_id.map(String::from),
+                subject: Some(self.subject.clone()),
+                payload: self.payload.clone(),
+                created_at: self.at,
+            })
+            .collect()
+    }
+}
+
+/// The wakes for a decision that has just opened.
+pub fn decision_request(decision: &Decision, notify: &Notify, labels: &BTreeMap<String, String>) -> Vec<NewWake> {
+    let Decision { key, kind, action, reason, queue, .. } = decision;
+    let mut payload = json!({"key": key, "kind": kind, "action": action, "reason": reason});
+    if let Some(queue) = queue {
+        payload["queue"] = json!(queue);
+    }
+    let (run_id, subject, at) = (decision.run_id.as_deref(), decision.path(), decision.created_at);
+    Cause { kind: "decision_request", run_id, subject, serial: 0, labels, payload, at }.wakes(&notify.recipient)
+}
