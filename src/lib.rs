@@ -4,4 +4,5 @@
 
 pub mod domain;
 pub mod hooks;
+pub mod store;
 pub mod workspace;

@@ -1,0 +1,211 @@
+//! A connection to either database, and a transaction on one.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sqlx::pool::PoolConnection;
+use sqlx::{AssertSqlSafe, PgConnection, Postgres, Sqlite, SqliteConnection};
+use tokio::sync::OwnedMutexGuard;
+
+use super::hub::{Hub, Notice};
+use super::sql::{Param, Row, Sql};
+use super::{Error, Result};
+
+/// How long a write waits for other processes to leave the SQLite file.
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+/// Each size of a multi-row statement is prepared once, so the sizes are few.
+pub(super) const ROWS_PER_STATEMENT: usize = 64;
+
+pub enum Conn {
+    SqliteWriter(OwnedMutexGuard<SqliteConnection>),
+    SqliteReader(PoolConnection<Sqlite>),
+    Postgres(PoolConnection<Postgres>),
+}
+
+enum Link<'c> {
+    Sqlite(&'c mut SqliteConnection),
+    Postgres(&'c mut PgConnection),
+}
+
+/// Binds a statement for either driver. `$text` adapts text to what the database can hold.
+macro_rules! bind {
+    ($statement:expr, $params:expr, $text:expr) => {
+        // Statements are made of literals and placeholders only.
+        $params.iter().fold(sqlx::query(AssertSqlSafe($statement)), |query, param| match param {
+            Param::Int(value) => query.bind(*value),
+            Param::Real(value) => query.bind(*value),
+            Param::Text(value) => query.bind(value.as_deref().map($text)),
+            Param::Bytes(value) => query.bind(*value),
+        })
+    };
+}
+
+fn for_postgres(text: &str) -> String {
+    if text.contains("/*pg") { text.replace("/*pg", "").replace("*/", "") } else { text.into() }
+}
+
+/// PostgreSQL's text cannot hold NUL. Stored JSON escapes it, so only search terms and titles lose it.
+fn without_nul(text: &str) -> Cow<'_, str> {
+    if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }
+}
+
+impl Conn {
+    fn link(&mut self) -> Link<'_> {
+        match self {
+            Conn::SqliteWriter(conn) => Link::Sqlite(conn),
+            Conn::SqliteReader(conn) => Link::Sqlite(conn),
+            Conn::Postgres(conn) => Link::Postgres(conn),
+        }
+    }
+
+    pub(super) fn is_postgres(&self) -> bool {
+        matches!(self, Conn::Postgres(_))
+    }
+
+    /// Gives the number of rows changed.
+    pub(super) async fn execute(&mut self, sql: Sql<'_>) -> Result<u64> {
+        let mut started = None;
+        loop {
+            let result = match self.link() {
+                Link::Sqlite(conn) => bind!(sql.text.as_ref(), sql.params, std::convert::identity)
+                    .execute(conn)
+                    .await
+                    .map(|done| done.rows_affected()),
+                Link::Postgres(conn) => bind!(for_postgres(&sql.text), sql.params, without_nul)
+                    .execute(conn)
+                    .await
+                    .map(|done| done.rows_affected()),
+            };
+            match result {
+                // SQLite's own waiting backs off to 100 ms, in which a busy rival would starve this one.
+                Err(error) if is_busy(&error) && started.get_or_insert_with(Instant::now).elapsed() < LOCK_PATIENCE => {
+                }
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    pub(super) async fn all(&mut self, sql: Sql<'_>) -> Result<Vec<Row>> {
+        Ok(match self.link() {
+            Link::Sqlite(conn) => {
+                bind!(sql.text.as_ref(), sql.params, std::convert::identity).map(Row::Sqlite).fetch_all(conn).await
+            }
+            Link::Postgres(conn) => {
+                bind!(for_postgres(&sql.text), sql.params, without_nul).map(Row::Postgres).fetch_all(conn).await
+            }
+        }?)
+    }
+
+    pub(super) async fn one(&mut self, sql: Sql<'_>) -> Result<Option<Row>> {
+        Ok(self.all(sql).await?.pop())
+    }
+
+    /// Statements `{head} VALUES (…), (…) {tail}` that together cover `rows`. Both databases name
+    /// the columns of `VALUES` `column1`, `column2`, ….
+    pub(super) fn batches<'a, const N: usize>(
+        &self,
+        head: &'static str,
+        rows: impl IntoIterator<Item = [Param<'a>; N]>,
+        tail: &'static str,
+    ) -> Vec<Sql<'a>> {
+        let mut rows = rows.into_iter().peekable();
+        let mut statements = Vec::new();
+        while rows.peek().is_some() {
+            let params: Vec<Param> = rows.by_ref().take(ROWS_PER_STATEMENT).flatten().collect();
+            let mut text = format!("{head} VALUES (");
+            for index in 0..params.len() {
+                text.push_str(if index == 0 {
+                    ""
+                } else if index % N == 0 {
+                    "),("
+                } else {
+                    ","
+                });
+                // SQLite finds a numbered parameter by a linear search.
+                if self.is_postgres() { _ = write!(text, "${}", index + 1) } else { text.push('?') }
+            }
+            _ = write!(text, ") {tail}");
+            statements.push(Sql { text: text.into(), params });
+        }
+        statements
+    }
+
+    pub(super) async fn execute_each(&mut self, statements: Vec<Sql<'_>>) -> Result<u64> {
+        let mut changed = 0;
+        for statement in statements {
+            changed += self.execute(statement).await?;
+        }
+        Ok(changed)
+    }
+
+    pub(super) async fn all_of_each(&mut self, statements: Vec<Sql<'_>>) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for statement in statements {
+            rows.append(&mut self.all(statement).await?);
+        }
+        Ok(rows)
+    }
+}
+
+fn is_busy(error: &sqlx::Error) -> bool {
+    const SQLITE_BUSY: i32 = 5;
+    let sqlite =
+        error.as_database_error().filter(|error| error.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_some());
+    sqlite.and_then(|error| error.code()?.parse::<i32>().ok()).is_some_and(|code| code & 0xff == SQLITE_BUSY)
+}
+
+/// A write transaction. On SQLite it holds the one writer, so do nothing slow inside it, and do not
+/// call [`Store::append`](super::Store::append). Dropping it rolls back.
+pub struct Tx {
+    conn: Option<Conn>,
+    hub: Arc<Hub>,
+    notices: Vec<Notice>,
+}
+
+impl Tx {
+    pub(super) async fn begin(conn: Conn, hub: Arc<Hub>) -> Result<Tx> {
+        // A deferred transaction that upgrades can fail as busy without waiting.
+        let begin = if conn.is_postgres() { "BEGIN" } else { "BEGIN IMMEDIATE" };
+        let mut tx = Tx { conn: Some(conn), hub, notices: Vec::new() };
+        tx.execute(sql!(begin)).await?;
+        Ok(tx)
+    }
+
+    /// Tells those who watch, once this has committed.
+    pub fn notify(&mut self, notice: impl Into<Notice>) {
+        self.notices.push(notice.into());
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        self.execute(sql!("COMMIT")).await?;
+        self.conn = None;
+        self.hub.publish(self.notices.drain(..));
+        Ok(())
+    }
+}
+
+impl Drop for Tx {
+    fn drop(&mut self) {
+        if let (Some(mut conn), Ok(runtime)) = (self.conn.take(), tokio::runtime::Handle::try_current()) {
+            // It fails only if the database has rolled back by itself, or the connection is gone.
+            runtime.spawn(async move { drop::<Result<u64, Error>>(conn.execute(sql!("ROLLBACK")).await) });
+        }
+    }
+}
+
+impl Deref for Tx {
+    type Target = Conn;
+
+    fn deref(&self) -> &Conn {
+        self.conn.as_ref().expect("only commit and drop take the connection")
+    }
+}
+
+impl DerefMut for Tx {
+    fn deref_mut(&mut self) -> &mut Conn {
+        self.conn.as_mut().expect("only commit and drop take the connection")
+    }
+}

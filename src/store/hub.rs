@@ -1,0 +1,129 @@
+//! Tells this process's tasks that something in the store has changed. A notice only makes a reader
+//! look sooner: subscribe first, then read the database.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::RunKey;
+use crate::domain::run::Status;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Topic {
+    /// A run may have become ready to be driven.
+    Due,
+    /// Some run has changed its status, or a decision has.
+    Runs,
+    /// A wake was added, for this recipient or, with `None`, for any.
+    Wakes(Option<String>),
+}
+
+/// How far a run has come.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Head {
+    pub seq: u64,
+    pub status: Status,
+}
+
+impl Head {
+    /// The head of a run that has been deleted.
+    pub const GONE: Head = Head { seq: u64::MAX, status: Status::Cancelled };
+}
+
+#[derive(Debug)]
+pub enum Notice {
+    Run(RunKey, Head),
+    Topic(Topic),
+}
+
+impl From<Topic> for Notice {
+    fn from(topic: Topic) -> Self {
+        Notice::Topic(topic)
+    }
+}
+
+type Channels<K, V> = Arc<Mutex<HashMap<K, watch::Sender<V>>>>;
+
+#[derive(Default)]
+pub struct Hub {
+    runs: Channels<RunKey, Head>,
+    topics: Channels<Topic, ()>,
+}
+
+impl Hub {
+    pub fn watch_run(&self, run: RunKey) -> Watch<RunKey, Head> {
+        Watch::new(&self.runs, run)
+    }
+
+    pub fn watch(&self, topic: Topic) -> Watch<Topic, ()> {
+        Watch::new(&self.topics, topic)
+    }
+
+    pub fn publish(&self, notices: impl IntoIterator<Item = Notice>) {
+        for notice in notices {
+            match notice {
+                Notice::Run(run, head) => {
+                    if let Some(channel) = self.runs.lock().get(&run) {
+                        channel.send_if_modified(|known| (head.seq > known.seq).then(|| *known = head).is_some());
+                    }
+                }
+                Notice::Topic(topic) => {
+                    self.topics.lock().get(&topic).into_iter().for_each(|channel| channel.send_replace(()))
+                }
+            }
+        }
+    }
+
+    /// For when another process has written, and anything may have changed.
+    pub(super) fn publish_all_topics(&self) {
+        self.topics.lock().values().for_each(|channel| channel.send_replace(()));
+    }
+
+    pub(super) fn watched_runs(&self) -> Vec<RunKey> {
+        self.runs.lock().keys().copied().collect()
+    }
+}
+
+pub struct Watch<K: Eq + Hash, V> {
+    key: K,
+    receiver: Option<watch::Receiver<V>>,
+    channels: Channels<K, V>,
+}
+
+impl<K: Eq + Hash + Clone, V: Default + Copy> Watch<K, V> {
+    fn new(channels: &Channels<K, V>, key: K) -> Self {
+        let receiver = channels.lock().entry(key.clone()).or_default().subscribe();
+        Watch { key, receiver: Some(receiver), channels: channels.clone() }
+    }
+
+    /// The latest value that has been published since anyone began to watch.
+    pub fn latest(&self) -> V {
+        self.receiver.as_ref().map(|receiver| *receiver.borrow()).unwrap_or_default()
+    }
+
+    /// Waits for a notice that this watch has not seen.
+    pub async fn changed(&mut self) {
+        if let Some(receiver) = &mut self.receiver {
+            _ = receiver.changed().await;
+        }
+    }
+
+    pub async fn until(&mut self, holds: impl FnMut(&V) -> bool) {
+        if let Some(receiver) = &mut self.receiver {
+            _ = receiver.wait_for(holds).await;
+        }
+    }
+}
+
+impl<K: Eq + Hash, V> Drop for Watch<K, V> {
+    fn drop(&mut self) {
+        let mut channels = self.channels.lock();
+        self.receiver = None;
+        if channels.get(&self.key).is_some_and(watch::Sender::is_closed) {
+            channels.remove(&self.key);
+        }
+    }
+}

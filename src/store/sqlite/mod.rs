@@ -1,0 +1,135 @@
+//! SQLite: one file in the data folder, shared by the processes of one machine.
+
+mod node;
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use sqlx::migrate::Migrator;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, SqliteConnection, SqlitePool};
+use tokio::sync::Mutex;
+
+use self::node::Node;
+use super::{Conn, Result, Shared, needs_migration};
+
+static MIGRATOR: Migrator = sqlx::migrate!("migrations/sqlite");
+
+pub const FILE_NAME: &str = "loopgate.db";
+
+/// How often other processes' commits are looked for.
+const POLL: Duration = Duration::from_millis(25);
+
+pub struct Database {
+    writer: Arc<Mutex<SqliteConnection>>,
+    readers: SqlitePool,
+    pub node: Node,
+    /// Held shared, so that no other version migrates the database under this process.
+    _schema_lock: File,
+}
+
+/// Opens a file that only its owner can read, creating it if need be.
+fn open_private(path: &Path) -> std::io::Result<File> {
+    File::options().create(true).append(true).mode(0o600).open(path)
+}
+
+impl Database {
+    pub async fn open(data: &Path) -> anyhow::Result<Database> {
+        let unwritable = || format!("cannot write to the data folder {}", data.display());
+        // Processes that start together go through here one at a time.
+        let opening = open_private(&data.join("open.lock")).with_context(unwritable)?;
+        let _opening = tokio::task::spawn_blocking(move || opening.lock().map(|()| opening)).await??;
+        let path = data.join(FILE_NAME);
+        // Closing a file drops the process's POSIX locks on it, so an existing one is left to SQLite.
+        if !path.exists() {
+            open_private(&path).with_context(unwritable)?;
+        }
+
+        let options =
+            SqliteConnectOptions::new().filename(&path).statement_cache_capacity(512).disable_statement_logging();
+        let mut writer = (options.clone().journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full))
+            .pragma("fullfsync", "ON")
+            .pragma("wal_autocheckpoint", "4000")
+            .pragma("journal_size_limit", (32 << 20).to_string())
+            .connect()
+            .await
+            .with_context(|| format!("cannot open {}", path.display()))?;
+        let schema_lock = open_private(&data.join("schema.lock")).with_context(unwritable)?;
+        migrate(&mut writer, &schema_lock, data).await?;
+        schema_lock.lock_shared()?;
+        sqlx::query("PRAGMA busy_timeout = 3").execute(&mut writer).await?;
+
+        let readers = SqlitePoolOptions::new()
+            .max_connections(4)
+            .test_before_acquire(false)
+            .connect_lazy_with(options.pragma("query_only", "ON"));
+        Ok(Database {
+            writer: Arc::new(Mutex::new(writer)),
+            readers,
+            node: Node::join(data).with_context(unwritable)?,
+            _schema_lock: schema_lock,
+        })
+    }
+
+    pub async fn reader(&self) -> Result<Conn> {
+        Ok(Conn::SqliteReader(self.readers.acquire().await?))
+    }
+
+    pub async fn writer(&self) -> Conn {
+        Conn::SqliteWriter(self.writer.clone().lock_owned().await)
+    }
+
+    pub async fn relay_changes(&self, shared: &Shared) {
+        let mut seen = None;
+        loop {
+            let started = Instant::now();
+            if let Err(error) = self.relay_if_changed(shared, &mut seen).await {
+                tracing::debug!("cannot look for other processes' changes: {error}");
+            }
+            // With very many runs watched, looking must not crowd out the work.
+            tokio::time::sleep(POLL.max(started.elapsed() * 4).min(POLL * 40)).await;
+        }
+    }
+
+    async fn relay_if_changed(&self, shared: &Shared, seen: &mut Option<i64>) -> Result<()> {
+        // On the writer, the version changes only when another process commits.
+        let version = self.writer().await.one(sql!("PRAGMA data_version")).await?.map(|row| row.get(0)).transpose()?;
+        if version != *seen {
+            shared.hub.publish(self.reader().await?.heads(&shared.hub.watched_runs()).await?);
+            shared.hub.publish_all_topics();
+            *seen = version;
+        }
+        Ok(())
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.node.leave();
+    }
+}
+
+async fn migrate(conn: &mut SqliteConnection, schema_lock: &File, data: &Path) -> anyhow::Result<()> {
+    let is_new = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = '_sqlx_migrations'")
+        .fetch_optional(&mut *conn)
+        .await?
+        .is_none();
+    let applied = if is_new {
+        0
+    } else {
+        sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM _sqlx_migrations").fetch_one(&mut *conn).await?
+    };
+    if needs_migration(&MIGRATOR, applied)? {
+        anyhow::ensure!(
+            schema_lock.try_lock().is_ok(),
+            "the database must be upgraded, but an older loopgate is using it; stop process {} first",
+            node::living_processes(data).join(", ")
+        );
+        MIGRATOR.run_direct(None, conn, false).await.context("cannot upgrade the database")?;
+        schema_lock.unlock()?;
+    }
+    Ok(())
+}
