@@ -2,7 +2,10 @@
 //!
 //! Imports point one way: `cli` → `api`, `ui` → `engine` → `store`, `hooks`, `workspace` → `domain`.
 
+pub mod api;
+pub mod cli;
 pub mod domain;
+pub mod engine;
 pub mod hooks;
 pub mod store;
 pub mod workspace;

@@ -1,3 +1,7 @@
-fn main() {
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
     loopgate::hooks::run_if_helper();
+    loopgate::cli::main()
 }

@@ -1,0 +1,131 @@
+//! Who is calling, and whether they may.
+
+use std::io::{ErrorKind, Write};
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use subtle::ConstantTimeEq;
+
+use super::problem::{Problem, Result};
+use crate::domain::token::Scope;
+
+#[derive(Debug, Clone)]
+pub struct Caller {
+    /// What the record says: a token's name, or `local:USER`.
+    pub name: Arc<str>,
+    pub scopes: Arc<[Scope]>,
+}
+
+impl Caller {
+    pub fn admin(name: &str) -> Caller {
+        Caller { name: name.into(), scopes: [Scope::Admin].into() }
+    }
+
+    pub fn may(&self, scope: Scope) -> bool {
+        self.scopes.iter().any(|held| *held == scope || *held == Scope::Admin)
+    }
+
+    pub fn require(&self, scope: Scope) -> Result<()> {
+        let refusal = || {
+            Problem::new(StatusCode::FORBIDDEN, "missing_scope", format!("this needs a token with the scope `{scope}`"))
+        };
+        self.may(scope).then_some(()).ok_or_else(refusal)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(unauthorized)
+    }
+}
+
+fn unauthorized() -> Problem {
+    Problem::new(
+        StatusCode::UNAUTHORIZED,
+        "unauthorized",
+        "send `Authorization: Bearer TOKEN`; `loopgate token` prints the token",
+    )
+}
+
+/// What a server lets in.
+pub struct Access {
+    pub admin_token: String,
+    /// Host names besides loopback's, in lower case and without a port.
+    pub allowed_hosts: Vec<String>,
+}
+
+impl Access {
+    /// Who holds the credential in these headers.
+    pub async fn identify(&self, headers: &HeaderMap) -> Result<Caller> {
+        let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let token =
+            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(unauthorized)?.1.trim();
+        bool::from(token.as_bytes().ct_eq(self.admin_token.as_bytes()))
+            .then(|| Caller::admin("admin"))
+            .ok_or_else(unauthorized)
+    }
+
+    fn knows_host(&self, authority: &Authority) -> bool {
+        let host = authority.host().to_ascii_lowercase();
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        host == "localhost" || address.is_ok_and(|address| address.is_loopback()) || self.allowed_hosts.contains(&host)
+    }
+}
+
+pub async fn authenticate(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Result<Response> {
+    let caller = access.identify(request.headers()).await?;
+    request.extensions_mut().insert(caller);
+    Ok(next.run(request).await)
+}
+
+/// Stops DNS rebinding, by which a web page could reach a server on loopback.
+pub async fn check_host(State(access): State<Arc<Access>>, request: Request, next: Next) -> Result<Response> {
+    let host = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    if !host.is_some_and(|host| access.knows_host(&host)) {
+        return Err(Problem::new(
+            StatusCode::FORBIDDEN,
+            "unknown_host",
+            "this server does not answer to that Host; name it with `serve --allow-host`",
+        ));
+    }
+    Ok(next.run(request).await)
+}
+
+/// A new credential: `prefix` and 256 random bits.
+pub fn random_token(prefix: &str) -> anyhow::Result<String> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("the system gives no random bytes: {error}"))?;
+    Ok(format!("{prefix}{}", hex::encode(bytes)))
+}
+
+/// `LOOPGATE_TOKEN`, or else the token in the data folder, which is made on first use.
+pub fn admin_token(data: &Path) -> anyhow::Result<String> {
+    if let Some(token) = std::env::var("LOOPGATE_TOKEN").ok().filter(|token| !token.trim().is_empty()) {
+        return Ok(token.trim().into());
+    }
+    let path = data.join("token");
+    if !path.exists() {
+        let mut draft = tempfile::NamedTempFile::new_in(data)?;
+        writeln!(draft, "{}", random_token("lg_")?)?;
+        draft.as_file().sync_all()?;
+        // Of two processes that start together, the first one's token stands.
+        if let Some(refused) =
+            draft.persist_noclobber(&path).err().filter(|refused| refused.error.kind() != ErrorKind::AlreadyExists)
+        {
+            return Err(refused.error).with_context(|| format!("cannot write {}", path.display()));
+        }
+    }
+    let token = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    anyhow::ensure!(!token.trim().is_empty(), "{} is empty; delete it to get a new token", path.display());
+    Ok(token.trim().into())
+}

@@ -1,0 +1,128 @@
+//! Reading bodies, paths and queries, with problems for errors.
+
+use std::time::Duration;
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
+
+use super::problem::{Problem, Result};
+use crate::domain::input::{Format, MAX_BYTES};
+use crate::domain::time::Period;
+use crate::store::Window;
+
+/// A body: TOML if its type says so, and otherwise JSON whatever its type, so that `curl -d` works.
+/// No body at all reads as `{}`.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let too_large = || {
+            Problem::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "too_large",
+                "a request holds at most 4 MiB; pass large data by reference",
+            )
+        };
+        let (Parts { headers, .. }, body) = request.into_parts();
+        let text_of = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        if text_of(header::CONTENT_LENGTH)
+            .and_then(|length| length.parse::<u64>().ok())
+            .is_some_and(|length| length > MAX_BYTES as u64)
+        {
+            return Err(too_large());
+        }
+        let is_toml =
+            text_of(header::CONTENT_TYPE).is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/toml"));
+        let malformed = |why: String| Problem::new(StatusCode::BAD_REQUEST, "malformed_body", why);
+        let bytes = axum::body::to_bytes(body, MAX_BYTES).await.map_err(|error| match error.into_inner() {
+            error if error.is::<http_body_util::LengthLimitError>() => too_large(),
+            error => malformed(format!("the body could not be read: {error}")),
+        })?;
+        let text = str::from_utf8(&bytes).map_err(|error| malformed(format!("the body is not UTF-8: {error}")))?;
+        Ok(Body(match (is_toml, text.trim()) {
+            (true, _) => Format::Toml.read(text),
+            (false, "") => Format::Json.read("{}"),
+            (false, _) => Format::Json.read(text),
+        }?))
+    }
+}
+
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Path(path.0))
+            .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, "invalid_path", error.body_text()))
+    }
+}
+
+/// Part of the query string. Parameters that `T` does not name are left to other extractors.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Query(query.0)).map_err(|error| bad_query(error.body_text()))
+    }
+}
+
+pub fn bad_query(detail: impl Into<String>) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, "invalid_query", detail)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// The `next` of the page before.
+    #[param(pattern = "^[0-9]{1,18}$")]
+    after: Option<String>,
+    /// How many items at most. Default: 100.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<usize>,
+}
+
+impl<S: Sync> FromRequestParts<S> for Window {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Query(Paging { after, limit }) = Query::from_request_parts(parts, state).await?;
+        let after = after
+            .map(|after| after.parse())
+            .transpose()
+            .map_err(|_| bad_query("after: must be the `next` of an earlier page"))?;
+        match limit.unwrap_or(100) {
+            limit @ 1..=1000 => Ok(Window { after, limit }),
+            _ => Err(bad_query("limit: must be between 1 and 1000")),
+        }
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Wait {
+    /// How long to hold the request, such as `30s`. At most 60 s of it are used.
+    #[param(value_type = Option<String>, example = "30s")]
+    wait: Option<Period>,
+}
+
+impl Wait {
+    pub fn patience(&self) -> Duration {
+        patience(self.wait)
+    }
+}
+
+/// How long a request that asked for `wait` is held.
+pub fn patience(wait: Option<Period>) -> Duration {
+    wait.unwrap_or_default().0.min(Duration::from_secs(60))
+}

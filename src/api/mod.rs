@@ -1,0 +1,88 @@
+//! The REST API. Registering a handler also registers its OpenAPI entry.
+
+pub mod auth;
+pub mod decisions;
+pub mod events;
+pub mod extract;
+mod health;
+pub mod problem;
+pub mod runs;
+mod steps;
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Extension, Json, Router, middleware};
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{self, ContentBuilder, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_swagger_ui::SwaggerUi;
+
+use self::auth::{Access, Caller};
+use self::problem::Problem;
+use crate::engine::Engine;
+
+type Routes = OpenApiRouter<Arc<Engine>>;
+type Shared = axum::extract::State<Arc<Engine>>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "loopgate", description = "A durable control plane for agent loops: gather, act, verify, repeat."),
+    components(schemas(Problem)),
+    security(("token" = []))
+)]
+struct Outline;
+
+/// The routes that need a caller.
+fn guarded() -> Routes {
+    Routes::new().merge(runs::routes()).merge(steps::routes()).merge(events::routes()).merge(decisions::routes())
+}
+
+/// The document served at `/openapi.json`.
+pub fn document() -> openapi::OpenApi {
+    let mut document = Routes::with_openapi(Outline::openapi()).merge(health::routes()).merge(guarded()).into_openapi();
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
+    let refusal = ResponseBuilder::new()
+        .description("A problem, with a stable `code`.")
+        .content(problem::CONTENT_TYPE, problem)
+        .build();
+    for path in document.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), refusal.clone().into());
+        }
+    }
+    document
+}
+
+/// The API for a command in this process, which can already read the data folder.
+pub fn in_process(engine: Arc<Engine>, caller: Caller) -> Router {
+    with_problems(guarded().merge(health::routes()).into()).layer(Extension(caller)).with_state(engine)
+}
+
+/// The API as it is served. `page` has the web page's routes, which do their own signing in.
+pub fn served(engine: Arc<Engine>, access: Arc<Access>, page: Router<Arc<Engine>>) -> Router {
+    let docs = SwaggerUi::new("/docs").config(utoipa_swagger_ui::Config::from("/openapi.json").validator_url("none"));
+    let open =
+        Router::from(health::routes()).route("/openapi.json", get(async || Json(document()))).merge(docs).merge(page);
+    let guarded =
+        Router::from(guarded()).route_layer(middleware::from_fn_with_state(access.clone(), auth::authenticate));
+    with_problems(open.merge(guarded))
+        .layer(middleware::from_fn_with_state(access, auth::check_host))
+        .with_state(engine)
+}
+
+fn with_problems(router: Router<Arc<Engine>>) -> Router<Arc<Engine>> {
+    router
+        .fallback(async || {
+            Problem::new(StatusCode::NOT_FOUND, "no_such_route", "there is no such route; /docs lists them")
+        })
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this route does not take that method")
+        })
+}

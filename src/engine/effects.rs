@@ -1,0 +1,236 @@
+//! Does what the state machine asks: calls hooks, and works on the files.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{Engine, now};
+use crate::domain::call::{CallEnd, Outcome, Phase};
+use crate::domain::files::Place;
+use crate::domain::run::{CallPlan, Done, FilesTask, Next, Origin};
+use crate::domain::spec::{AgentName, Hook, Spec};
+use crate::domain::time::Time;
+use crate::domain::usage::Usage;
+use crate::hooks::{Call, Site};
+use crate::store::{RunKey, StoredRun};
+use crate::workspace::{self, Workspace};
+
+/// The most of a diff that a reviewing agent is shown; it can read the files for the rest.
+const REVIEW_DIFF_BYTES: usize = 200 << 10;
+
+pub(super) struct Effects {
+    engine: Arc<Engine>,
+    key: RunKey,
+    origin: Arc<Origin>,
+    spec: Arc<Spec>,
+    files: Option<Files>,
+    /// Made on the first call, and again after `setup`, which may change what the workspace needs.
+    site: Option<Arc<Site>>,
+}
+
+/// What an effect needs to know of the run's state.
+pub(super) struct Facts {
+    /// Set when the workspace is prepared and this driver has yet to open it.
+    new_place: Option<Place>,
+}
+
+#[derive(Clone)]
+struct Files {
+    workspace: Arc<Workspace>,
+    place: Arc<Place>,
+}
+
+impl Files {
+    async fn with<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&Workspace, &Place) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let Files { workspace, place } = self.clone();
+        tokio::task::spawn_blocking(move || task(&workspace, &place)).await?
+    }
+}
+
+impl Effects {
+    pub fn new(engine: Arc<Engine>, run: &StoredRun) -> Effects {
+        Effects { engine, key: run.key, origin: run.origin.clone(), spec: run.spec.clone(), files: None, site: None }
+    }
+
+    pub fn facts(&self, run: &StoredRun) -> Facts {
+        Facts { new_place: run.state().place.as_ref().filter(|_| self.files.is_none()).cloned() }
+    }
+
+    pub async fn perform(
+        &mut self,
+        effect: Next,
+        facts: Facts,
+        interrupt: &CancellationToken,
+        meter: &watch::Sender<Usage>,
+    ) -> Done {
+        let performing = async {
+            if let Some(place) = facts.new_place {
+                let files = Files { workspace: Arc::new(self.workspace()), place: Arc::new(place) };
+                files.with(|workspace, place| workspace.recover(place)).await?;
+                self.files = Some(files);
+            }
+            match effect {
+                Next::Call(plan) if plan.original_checks => Box::pin(self.recheck(&plan, interrupt, meter)).await,
+                Next::Call(plan) => self.call(&plan, interrupt, meter).await.map(Done::Called),
+                Next::Files(task) => Box::pin(self.work_on_files(task)).await,
+                Next::Sleep(delay) => {
+                    interrupt.run_until_cancelled(tokio::time::sleep(delay)).await;
+                    Ok(Done::Slept)
+                }
+                Next::Commit | Next::Rest => unreachable!("the driver handles these itself"),
+            }
+        };
+        performing.await.unwrap_or_else(|error| Done::FilesFailed(format!("{error:#}")))
+    }
+
+    fn workspace(&self) -> Workspace {
+        Workspace::new(&self.engine.config.data, self.key, self.spec.clone())
+    }
+
+    fn files(&self) -> anyhow::Result<&Files> {
+        self.files.as_ref().ok_or_else(|| anyhow::anyhow!("the run has no workspace"))
+    }
+
+    async fn work_on_files(&self, task: FilesTask) -> anyhow::Result<Done> {
+        let (id, spec) = (self.origin.id.clone(), self.spec.clone());
+        match task {
+            FilesTask::Prepare => {
+                let workspace = self.workspace();
+                let (place, warnings) = tokio::task::spawn_blocking(move || workspace.prepare(&id)).await??;
+                Ok(Done::Prepared(place, warnings))
+            }
+            FilesTask::Note(step) => {
+                let page = spec.workdir.clone().unwrap_or_default().join(spec.lessons_page.clone().unwrap_or_default());
+                tokio::task::spawn_blocking(move || workspace::append_lesson(&page, &id, &spec, &step))
+                    .await?
+                    .map(|()| Done::Noted)
+            }
+            FilesTask::Checkpoint => {
+                self.files()?.with(|workspace, place| workspace.checkpoint(place)).await.map(Done::Checkpoint)
+            }
+            FilesTask::AfterAct { before, previous } => {
+                let change = self
+                    .files()?
+                    .with(move |workspace, place| workspace.after_act(place, &before, previous.as_deref()));
+                Ok(Done::Acted(Arc::new(change.await?)))
+            }
+            FilesTask::Audit => {
+                Ok(Done::Audited(Arc::new(self.files()?.with(|workspace, place| workspace.audit(place)).await?)))
+            }
+            FilesTask::PutBack => {
+                self.files()?.with(|workspace, place| workspace.put_back_checks(place)).await.map(|_| Done::PutBack)
+            }
+            FilesTask::Seal { message } => Ok(Done::Sealed(Arc::new(
+                self.files()?.with(move |workspace, place| workspace.seal(place, &message)).await?,
+            ))),
+        }
+    }
+
+    async fn recheck(
+        &mut self,
+        plan: &CallPlan,
+        interrupt: &CancellationToken,
+        meter: &watch::Sender<Usage>,
+    ) -> anyhow::Result<Done> {
+        self.files()?.with(|workspace, place| workspace.swap_in_original_checks(place)).await?;
+        let outcome = self.call(plan, interrupt, meter).await;
+        let tree = self.files()?.with(|workspace, place| workspace.swap_back(place)).await?;
+        Ok(Done::Rechecked(outcome?, tree))
+    }
+
+    async fn site(&mut self) -> anyhow::Result<Arc<Site>> {
+        if let Some(site) = &self.site {
+            return Ok(site.clone());
+        }
+        let inherit_env = self.origin.lane.is_shell();
+        let (env, writable) = match &self.files {
+            Some(files) => files.with(move |workspace, place| workspace.hook_env(place, inherit_env)).await?,
+            None => Default::default(),
+        };
+        let dir = self.files.as_ref().map(|files| files.place.dir.clone());
+        Ok(self
+            .site
+            .insert(Arc::new(Site { spec: self.spec.clone(), run: self.key, dir, inherit_env, env, writable }))
+            .clone())
+    }
+
+    async fn call(
+        &mut self,
+        plan: &CallPlan,
+        interrupt: &CancellationToken,
+        meter: &watch::Sender<Usage>,
+    ) -> anyhow::Result<Outcome> {
+        let site = self.site().await?;
+        let (hooks, phase) = (plan.callee.hooks(&site.spec), plan.request.phase);
+        if phase == Phase::Setup {
+            self.site = None;
+        }
+        let agent = hooks.first().and_then(Hook::agent).map(|agent| agent.name);
+        let mut diff = None;
+        if let Some(agent) = agent {
+            if let Some(until) = Box::pin(self.engine.agent_hold(agent)).await {
+                return Ok(CallEnd::Limited {
+                    until: Some(until),
+                    message: format!("another run has reached {}'s limit", agent.as_str()),
+                }
+                .into());
+            }
+            if let Some(files) = self.files.as_ref().filter(|_| phase == Phase::Review) {
+                diff = Some(
+                    files
+                        .with(|workspace, place| {
+                            workspace.diff(&place.start, &workspace.checkpoint(place)?, REVIEW_DIFF_BYTES)
+                        })
+                        .await?,
+                );
+            }
+        }
+        let prompt = plan.prompt.as_deref().map(crate::domain::text::of_value);
+        let call = Call {
+            site: &site,
+            hooks,
+            request: &plan.request,
+            log: &plan.log,
+            prompt: prompt.as_deref(),
+            diff: diff.as_deref(),
+            dir: plan.dir.as_deref(),
+            approved: plan.approved,
+            allowance: plan.allowance,
+            continuation: plan.continuation.as_ref(),
+            cancel: interrupt,
+            meter,
+            traceparent: None,
+        };
+        let outcome = self.engine.hooks.call(call).await;
+        if let (Some(agent), CallEnd::Limited { until: Some(until), .. }) = (agent, &outcome.end) {
+            Box::pin(self.engine.hold_agent(agent, Some(*until))).await;
+        }
+        Ok(outcome)
+    }
+}
+
+/// A hold only saves other runs a wasted call, so one that cannot be read or written is no error.
+impl Engine {
+    async fn agent_hold(&self, agent: AgentName) -> Option<Time> {
+        let until = self.store.read().await.ok()?.setting(&hold_setting(agent)).await.ok()??;
+        until.parse().ok().map(Time).filter(|until| *until > now())
+    }
+
+    /// Holds back every run on this agent until its usage limit resets. `None` lifts the hold.
+    pub(super) async fn hold_agent(&self, agent: AgentName, until: Option<Time>) {
+        let writing = async {
+            let mut tx = self.store.begin().await?;
+            tx.put_setting(&hold_setting(agent), until.map(|until| until.0.to_string()).as_deref()).await?;
+            tx.commit().await
+        };
+        writing.await.unwrap_or_else(|error| tracing::warn!("cannot record the usage limit: {error}"));
+    }
+}
+
+fn hold_setting(agent: AgentName) -> String {
+    format!("usage_limit.{}", agent.as_str())
+}

@@ -1,0 +1,198 @@
+//! Drives runs in background tasks, and offers the operations that the API and the page call.
+
+mod decisions;
+mod driver;
+mod effects;
+mod faults;
+mod follow;
+mod ownership;
+mod runs;
+mod scheduler;
+mod upkeep;
+mod view;
+
+use std::collections::HashSet;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::RwLock;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::ownership::Roster;
+pub use self::ownership::Which;
+pub use self::runs::{Created, NewRun};
+pub use self::view::RunView;
+use crate::domain::input::Invalid;
+use crate::domain::refusal::Refusal;
+use crate::domain::run::Lane;
+use crate::domain::time::Time;
+use crate::hooks::{self, Hooks};
+use crate::store::{self, Scope, Store, Topic};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Holds what was looked for, such as "run `x`".
+    #[error("there is no {0}")]
+    NotFound(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error("{0:#}")]
+    Other(#[from] anyhow::Error),
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Error::Refused(invalid.into())
+    }
+}
+
+pub fn now() -> Time {
+    jiff::Timestamp::now().into()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Drives every run that does not depend on a person's shell.
+    Server,
+    /// Drives only what it creates or adopts, and its hooks inherit its environment.
+    Foreground,
+    /// Drives nothing.
+    Client,
+}
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub data: PathBuf,
+    pub role: Role,
+    /// How many hooks may run as processes at once.
+    pub max_processes: usize,
+    /// How many runs this process drives at once. The rest stay queued.
+    pub max_runs: usize,
+    /// How long a shutdown waits for approved actions.
+    pub grace: Duration,
+}
+
+impl Config {
+    pub fn new(data: PathBuf, role: Role) -> Config {
+        Config { data, role, max_processes: 128, max_runs: 20_000, grace: Duration::from_secs(30) }
+    }
+}
+
+pub struct Engine {
+    pub config: Config,
+    pub store: Store,
+    pub hooks: Hooks,
+    scopes: RwLock<HashSet<Scope>>,
+    roster: Roster,
+    /// Where people reach the page, with no slash at the end.
+    base_url: RwLock<Arc<str>>,
+    /// Cancelled when a shutdown begins.
+    pub stopping: CancellationToken,
+    /// Cancelled when the shutdown's grace is over.
+    out_of_grace: CancellationToken,
+    /// What a shutdown waits for.
+    tasks: TaskTracker,
+}
+
+const BASE_URL_SETTING: &str = "base_url";
+
+impl Engine {
+    /// Opens the data and starts the background tasks. Call [`Engine::shut_down`] before exiting.
+    pub async fn start(mut config: Config) -> anyhow::Result<Arc<Engine>> {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&config.data);
+        config.data = created
+            .and_then(|()| config.data.canonicalize())
+            .with_context(|| format!("cannot create the data folder {}", config.data.display()))?;
+        let store = Store::open(&config.data).await?;
+        let hooks = Hooks::new(hooks::Options {
+            data: config.data.clone(),
+            max_processes: config.max_processes,
+            node_lock: store.node_lock(),
+        })?;
+        let base_url =
+            store.read().await?.setting(BASE_URL_SETTING).await?.unwrap_or_else(|| "http://127.0.0.1:7700".into());
+        let engine = Arc::new(Engine {
+            scopes: RwLock::new((config.role == Role::Server).then_some(Scope::Lane(Lane::ANY)).into_iter().collect()),
+            roster: Roster::default(),
+            base_url: RwLock::new(base_url.into()),
+            stopping: CancellationToken::new(),
+            out_of_grace: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            config,
+            store,
+            hooks,
+        });
+        if engine.config.role != Role::Server {
+            // A command reports at once, and must not show a dead process's run as running. It can still read a full disk.
+            engine.tidy().await.unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
+        engine.background(upkeep::keep_tidy(engine.clone()));
+        engine.background(scheduler::schedule(engine.clone()));
+        let relay = engine.clone();
+        tokio::spawn(async move { relay.out_of_grace.run_until_cancelled(relay.store.relay_changes()).await });
+        Ok(engine)
+    }
+
+    /// Runs a task that may be dropped at any point once a shutdown begins.
+    fn background(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Runs `task` to its end even if the caller goes away, as a client that hangs up does.
+    async fn see_through<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.tasks.spawn(task).await.map_err(anyhow::Error::from)?
+    }
+
+    /// Takes no more work, hands back its runs, and gives approved actions the grace to finish.
+    pub async fn shut_down(&self) {
+        /// How long hooks that are being killed, and their last commits, may take.
+        const LAST_CALL: Duration = Duration::from_secs(15);
+
+        self.stopping.cancel();
+        self.tasks.close();
+        let finished = tokio::time::timeout(self.config.grace, self.tasks.wait()).await.is_ok();
+        self.out_of_grace.cancel();
+        if finished || tokio::time::timeout(LAST_CALL, self.tasks.wait()).await.is_ok() {
+            self.store.close().await;
+        }
+    }
+
+    /// Starts driving these runs too.
+    pub fn take_on(&self, scope: Scope) {
+        self.scopes.write().insert(scope);
+        self.store.hub().publish([Topic::Due.into()]);
+    }
+
+    /// A link to the page for `path`, such as `runs/ID`.
+    pub fn url(&self, path: &str) -> String {
+        format!("{}/ui/{path}", self.base_url())
+    }
+
+    pub fn base_url(&self) -> Arc<str> {
+        self.base_url.read().clone()
+    }
+
+    /// Sets where links lead. A server's address is also kept, for the links that commands make.
+    pub async fn set_base_url(&self, url: &str) -> Result<()> {
+        let url = url.trim_end_matches('/');
+        let before = std::mem::replace(&mut *self.base_url.write(), url.into());
+        if self.config.role == Role::Server && *before != *url {
+            let mut tx = self.store.begin().await?;
+            tx.put_setting(BASE_URL_SETTING, Some(url)).await?;
+            tx.commit().await?;
+        }
+        Ok(())
+    }
+}
