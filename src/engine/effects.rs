@@ -1,6 +1,8 @@
 //! Does what the state machine asks: calls hooks, and works on the files.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -76,7 +78,7 @@ impl Effects {
             match effect {
                 Next::Call(plan) if plan.original_checks => Box::pin(self.recheck(&plan, interrupt, meter)).await,
                 Next::Call(plan) => self.call(&plan, interrupt, meter).await.map(Done::Called),
-                Next::Files(task) => Box::pin(self.work_on_files(task)).await,
+                Next::Files(task) => Box::pin(self.work_on_files_given_room(task, interrupt)).await,
                 Next::Sleep(delay) => {
                     interrupt.run_until_cancelled(tokio::time::sleep(delay)).await;
                     Ok(Done::Slept)
@@ -93,6 +95,27 @@ impl Effects {
 
     fn files(&self) -> anyhow::Result<&Files> {
         self.files.as_ref().ok_or_else(|| anyhow::anyhow!("the run has no workspace"))
+    }
+
+    /// A full disk only delays the task, which is as safe to repeat as it is after a crash.
+    async fn work_on_files_given_room(&self, task: FilesTask, interrupt: &CancellationToken) -> anyhow::Result<Done> {
+        let folders = || [&self.engine.config.data].into_iter().chain(&self.spec.workdir);
+        loop {
+            let result = self.work_on_files(task.clone()).await;
+            let Some(full) = result.is_err().then(|| folders().find(|folder| is_full(folder))).flatten() else {
+                return result;
+            };
+            tracing::error!(
+                run = &*self.origin.id,
+                "the disk of {} is full; the run will go on once there is room",
+                full.display()
+            );
+            while is_full(full) {
+                if interrupt.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await.is_none() {
+                    return Ok(Done::Abandoned);
+                }
+            }
+        }
     }
 
     async fn work_on_files(&self, task: FilesTask) -> anyhow::Result<Done> {
@@ -229,6 +252,13 @@ impl Engine {
         };
         writing.await.unwrap_or_else(|error| tracing::warn!("cannot record the usage limit: {error}"));
     }
+}
+
+/// A write that failed has given back what it took, so a little free space still counts as none.
+fn is_full(folder: &Path) -> bool {
+    const LITTLE: u64 = 4 << 20;
+    rustix::fs::statvfs(folder)
+        .is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LITTLE)
 }
 
 fn hold_setting(agent: AgentName) -> String {

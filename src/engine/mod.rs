@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::RwLock;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -108,6 +109,8 @@ const BASE_URL_SETTING: &str = "base_url";
 impl Engine {
     /// Opens the data and starts the background tasks. Call [`Engine::shut_down`] before exiting.
     pub async fn start(mut config: Config) -> anyhow::Result<Arc<Engine>> {
+        // Caught, it makes a write past the limit on a file's size fail as on a full disk, instead of killing.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&config.data);
         config.data = created
             .and_then(|()| config.data.canonicalize())

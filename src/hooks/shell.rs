@@ -20,9 +20,10 @@ pub async fn call(hooks: &Hooks, call: &Call<'_>, tree: &mut Tree<'_>, hook: &Ho
     let mut launch = Launch::shell(hooks, call, command);
     launch.merge_streams = phase.has_effects() || matches!(phase, Phase::Setup | Phase::Review);
     if matches!(phase, Phase::Act | Phase::Finish) {
-        launch.stdin = match &*call.request.action {
-            Value::Null => call.prompt.unwrap_or_default().into(),
-            action => text::of_value(action).into_owned().into(),
+        launch.stdin = match (call.prompt, &*call.request.action) {
+            (Some(prompt), _) => prompt.into(),
+            (None, Value::Null) => Vec::new(),
+            (None, action) => text::of_value(action).into_owned().into(),
         };
     }
     let mut heard = Heard::new(phase, launch.merge_streams);

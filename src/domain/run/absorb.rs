@@ -32,6 +32,8 @@ pub enum Done {
     Noted,
     Slept,
     FilesFailed(String),
+    /// Work on the files was interrupted, and is still to be done.
+    Abandoned,
 }
 
 impl Run {
@@ -66,6 +68,7 @@ impl Run {
             Done::Sealed(sealed) => self.work_mut().sealed = Some(sealed),
             Done::Noted => self.work_mut().noted = true,
             Done::Slept => self.go_to(Stage::Verify),
+            Done::Abandoned => {}
             Done::FilesFailed(error) => self.files_failed(error, now),
         }
     }
@@ -256,5 +259,30 @@ fn summary(observation: Option<&Value>) -> String {
         (Some(error), _) => error.into(),
         (None, Some(output)) => format!("exit code {}: {}", observation["exit_code"], text::tail(output.trim(), 600)),
         (None, None) => text::one_line(&text::of_value(observation), 600),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::input::from_value;
+    use crate::domain::run::{Intent, Next, Origin};
+    use crate::domain::spec::Spec;
+
+    #[test]
+    fn a_cancel_is_not_lost_to_a_question_that_the_call_in_flight_raises() {
+        let held = HeldCall { command: "git push".into(), dir: None, reason: "a rule".into(), session: Value::Null };
+        for end in [CallEnd::Held(held), CallEnd::Blocked { message: "log in".into() }] {
+            let spec: Spec =
+                from_value(json!({"act": {"agent": "claude"}, "verify": "true", "verify_first": false})).unwrap();
+            let (mut run, now) = (Run::begin(Origin::default(), Arc::new(spec.freeze().unwrap())), Time(0));
+            run.claim("node", now);
+            while !matches!(run.advance(now), Next::Call(_)) {
+                run.take_changes(now);
+            }
+            run.request_halt(Intent::Cancel, "tester", now).unwrap();
+            run.absorb(Done::Called(end.into()), now);
+            assert_eq!((run.status(), run.pending()), (Status::Cancelled, None));
+        }
     }
 }

@@ -13,6 +13,7 @@ use crate::domain::files::ActChange;
 use crate::domain::spec::Hook;
 use crate::domain::step::Step;
 use crate::domain::time::Time;
+use crate::domain::usage::Usage;
 use crate::domain::{gate, text};
 
 /// Work that took longer than this is saved before more is started, so a crash does not pay for it twice.
@@ -31,7 +32,7 @@ pub enum Next {
 }
 
 /// Something to do in the workspace.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum FilesTask {
     Prepare,
     Checkpoint,
@@ -60,7 +61,10 @@ impl Run {
                 break next;
             }
         };
-        if self.unsaved.is_some_and(|unsaved| unsaved > WORTH_SAVING) {
+        // Beside starting a process a commit costs little, so tokens that were reported are kept at once.
+        let has_paid =
+            || self.state.work.spent != Usage::default() && self.spec.hooks().any(|(_, hook)| hook.is_local());
+        if self.unsaved.is_some_and(|unsaved| unsaved > WORTH_SAVING || has_paid()) {
             self.save_work(now);
         }
         next
@@ -125,7 +129,7 @@ impl Run {
         true
     }
 
-    fn cancel_for(&mut self, by: &str, now: Time) {
+    pub(super) fn cancel_for(&mut self, by: &str, now: Time) {
         let mut reason = format!("cancelled by {by}");
         if self.is_executing() {
             self.doubt("the run was cancelled".into(), now);

@@ -252,8 +252,11 @@ impl Run {
         self.changes.decisions.push(decision.clone());
     }
 
-    /// Pauses the run on a new decision.
+    /// Pauses the run on a new decision, unless it was cancelled while the call that raised it ran.
     fn ask(&mut self, kind: DecisionKind, action: Arc<Value>, reason: String, context: Value, now: Time) {
+        if let Some(cancel) = self.state.requested.clone().filter(|requested| requested.intent >= Intent::Cancel) {
+            return self.cancel_for(&cancel.by, now);
+        }
         let n = if kind == DecisionKind::Action { self.state.iterations } else { self.state.asked(kind) };
         let mut decision = Decision::open(kind, n, action, reason, now);
         decision.run_id = Some(self.id().into());
