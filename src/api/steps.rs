@@ -13,8 +13,10 @@ use super::extract::{Paging, Path, Query};
 use super::problem::Result;
 use super::runs::require_sight;
 use super::{Routes, Shared};
+use crate::domain::call::Phase;
 use crate::domain::step::Step;
 use crate::engine::Error;
+use crate::hooks::agents::prompt_name;
 use crate::store::{Page, Window};
 
 pub fn routes() -> Routes {
@@ -80,15 +82,28 @@ async fn get_output(
     Ok(plain_text(axum::body::Body::from_stream(engine.output(&id, &n, reading.offset, reading.follow).await?)))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct WhosePrompt {
+    /// An agent's other phase, such as `review`. Default: the act.
+    #[param(value_type = Option<String>)]
+    phase: Option<Phase>,
+}
+
 /// Read the exact prompt that a step's process was given
 #[utoipa::path(
-    get, path = "/runs/{id}/steps/{n}/prompt", tag = "steps", params(("id" = String, Path), ("n" = u64, Path)),
+    get, path = "/runs/{id}/steps/{n}/prompt", tag = "steps", params(("id" = String, Path), ("n" = u64, Path), WhosePrompt),
     responses((status = OK, description = "The prompt.", body = String, content_type = "text/plain"))
 )]
-async fn get_prompt(State(engine): Shared, caller: Caller, Path((id, n)): Path<(String, u64)>) -> Result<Response> {
+async fn get_prompt(
+    State(engine): Shared,
+    caller: Caller,
+    Path((id, n)): Path<(String, u64)>,
+    Query(WhosePrompt { phase }): Query<WhosePrompt>,
+) -> Result<Response> {
     require_sight(&engine, &caller, &id).await?;
-    let prompt =
-        engine.hooks.logs().prompt(engine.run_key(&id).await?, &n.to_string()).await.map_err(anyhow::Error::from)?;
+    let name = prompt_name(&n.to_string(), phase.unwrap_or(Phase::Act));
+    let prompt = engine.hooks.logs().prompt(engine.run_key(&id).await?, &name).await.map_err(anyhow::Error::from)?;
     Ok(plain_text(prompt.ok_or_else(|| {
         Error::NotFound(format!("prompt for step {n} of run `{id}`; one is kept for each act that is a process"))
     })?))

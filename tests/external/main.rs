@@ -1,4 +1,5 @@
 //! Stories that need more than Rust, sh and git. `scripts/test-external` installs it and runs them.
 
+mod agents;
 #[path = "../stories/support/mod.rs"]
 mod support;

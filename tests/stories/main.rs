@@ -1,5 +1,6 @@
 //! Users' stories, told against the real binary.
 
+mod agents;
 mod api;
 mod support;
 mod vectors;

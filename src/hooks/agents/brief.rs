@@ -61,20 +61,22 @@ fn task(phase: Phase) -> Option<(&'static str, &'static str)> {
 pub fn prompt(call: &Call) -> String {
     let request = call.request;
     let Some((task, reply)) = task(request.phase) else {
-        return match &*request.action {
-            Value::Null => call.prompt.unwrap_or_default().into(),
-            action => call.prompt.map_or_else(|| text::of_value(action).into(), String::from),
-        };
+        return call.prompt.map_or_else(|| text::of_value(&request.action).into(), String::from);
     };
     let mut prompt =
         format!("# Your task\n\n{task}{}\n\n", if read_only(request.phase) { " Change no files." } else { "" });
     let bookkeeping = ["run_id", "phase", "idempotency_key", "tokens_used", "elapsed"];
     let fields = serde_json::to_value(request).unwrap_or_default();
     for (name, value) in fields.as_object().into_iter().flatten() {
-        // A reviewer judges the work, not the worker's account of it.
-        let hearsay = request.phase == Phase::Review && name == "observation" && call.diff.is_some();
+        let misleading = match (request.phase, name.as_str()) {
+            // A reviewer judges the diff against the goal, not the worker's orders or its account of itself.
+            (Phase::Review, "observation" | "action") => call.diff.is_some() && request.goal.is_some(),
+            // Without an action, a finish is handed its own name.
+            (Phase::Finish, "action") => call.hooks.iter().any(|hook| *value == hook.to_string()),
+            _ => false,
+        };
         let empty = value.is_null() || *value == "" || value.as_array().is_some_and(Vec::is_empty);
-        if !empty && !hearsay && !bookkeeping.contains(&name.as_str()) {
+        if !empty && !misleading && !bookkeeping.contains(&name.as_str()) {
             let longest = if name == "steps" { LONGEST_DIFF } else { LONGEST_FIELD };
             _ = write!(prompt, "# {name}\n\n{}\n\n", text::clip(&text::of_value(value), longest));
         }

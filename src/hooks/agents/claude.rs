@@ -51,7 +51,7 @@ impl Claude {
             }
         }
         // It tells its cost only at the end, so it must keep to the cost budget itself.
-        let budget = job.cost_left.map(|usd| usd.max(1e-6).to_string());
+        let budget = job.cost_left.map(|usd| usd.to_string());
         let mut defaults = vec![("--permission-mode", if job.read_only { "dontAsk" } else { "acceptEdits" })];
         defaults.extend(budget.as_deref().map(|usd| ("--max-budget-usd", usd)));
         launch.args = job.arguments(&own, &defaults);

@@ -8,7 +8,7 @@ use super::adapter::{Adapter, Session};
 use super::gate::Gate;
 use super::report::{Failure, Report};
 use super::trouble::Trouble;
-use crate::domain::call::{HeldCall, KEPT_OUTPUT};
+use crate::domain::call::{Allowance, HeldCall, KEPT_OUTPUT};
 use crate::domain::spec::{AgentHook, AgentName, Prices};
 use crate::domain::text;
 use crate::domain::usage::Usage;
@@ -21,6 +21,16 @@ const TOKENS_ARE_UP: &str = "cut: the token budget is used up";
 
 /// A longer line is a tool's output, which nothing here needs whole.
 const LONGEST_LINE: usize = 32 << 20;
+
+/// Which budget `spent` has reached, in words for people.
+pub fn used_up(left: Allowance, spent: Usage) -> Option<&'static str> {
+    let costs_too_much = left.cost_usd.zip(spent.priced_usd).is_some_and(|(left, spent)| spent >= left);
+    if left.tokens.is_some_and(|left| spent.tokens >= left) {
+        Some(TOKENS_ARE_UP)
+    } else {
+        costs_too_much.then_some(COST_IS_UP)
+    }
+}
 
 /// Why loopgate stops the agent.
 pub enum Stop {
@@ -119,17 +129,14 @@ impl Listener {
     }
 
     fn reason_to_stop(&self, call: &Call, usage: Usage) -> Option<Stop> {
-        let left = call.allowance;
         if let Some(since) = self.held_since {
             (since.elapsed() >= self.adapter.time_to_settle()).then_some(Stop::Held)
         } else if self.report.failure.as_ref().is_some_and(|failure| failure.hopeless) {
             Some(Stop::Hopeless)
         } else if self.report.ended {
             None
-        } else if left.tokens.is_some_and(|left| usage.tokens >= left.max(1)) {
-            Some(Stop::Budget(TOKENS_ARE_UP))
         } else {
-            left.cost_usd.zip(usage.priced_usd).filter(|(left, spent)| spent >= left).map(|_| Stop::Budget(COST_IS_UP))
+            used_up(call.allowance, usage).map(Stop::Budget)
         }
     }
 

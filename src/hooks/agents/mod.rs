@@ -32,12 +32,17 @@ use super::process::{Exit, Launch, Tree};
 use super::{Call, Hooks};
 use crate::domain::call::{CallEnd, HeldCall, KEPT_OUTPUT, Outcome, Phase, Reply};
 use crate::domain::spec::{AgentHook, Hook};
+use crate::domain::usage::Usage;
 use crate::domain::{prompt, text};
 
 /// How often the gate and the agent's session files are looked at.
 const POLL: Duration = Duration::from_millis(100);
 
 pub(super) async fn call(hooks: &Hooks, call: &Call<'_>, hook: &Hook, agent: &AgentHook) -> Outcome {
+    // An agent that is held again after every request would otherwise never be cut.
+    if let Some(why) = listener::used_up(call.allowance, Usage { priced_usd: Some(0.0), ..Usage::default() }) {
+        return super::limits::cut(why).into();
+    }
     let attempt = Attempt { hooks, call, hook, agent };
     let prompt = brief::prompt(call);
     let Some(continuation) = call.continuation else { return attempt.run(&prompt, None).await.0 };
@@ -49,6 +54,11 @@ pub(super) async fn call(hooks: &Hooks, call: &Call<'_>, hook: &Hook, agent: &Ag
         }
     }
     attempt.run(&brief::afresh(&prompt, &fate), None).await.0
+}
+
+/// The name under which the prompt of a phase is kept. The phases of one step share a log.
+pub fn prompt_name(log: &str, phase: Phase) -> String {
+    if phase == Phase::Act { log.into() } else { format!("{log}.{}", phase.as_str()) }
 }
 
 /// One process of the agent.
@@ -76,6 +86,12 @@ impl Attempt<'_> {
             preflight::credentials(&launch.env).filter(|(_, value)| value.len() >= 16 && !value.starts_with('/'))
         {
             tree.secrets.add(name, value);
+        }
+
+        let phase = call.request.phase;
+        if phase != Phase::Act {
+            let (name, prompt) = (prompt_name(call.log, phase), tree.secrets.mask(words).into());
+            tree.log.note_failure(self.hooks.logs().keep_prompt(call.site.run, &name, prompt).await.err());
         }
 
         let listener = Mutex::new(listener);
@@ -145,7 +161,7 @@ impl Attempt<'_> {
         let adapter = adapter::start(&job, &mut launch).map_err(unprepared)?;
         let mut listener = Listener::new(self.agent, adapter, gate);
         if resumed.is_some() {
-            listener.report.say(&format!("--- telling the agent: {}", text::one_line(words, 300)));
+            listener.report.say(&format!("--- telling the agent: {words}"));
         }
         Ok((launch, listener))
     }
