@@ -1,35 +1,32 @@
 //! The command line: a client of the API, in this process or over HTTP.
 
-mod serve;
+#[macro_use]
+pub mod term;
+#[macro_use]
+pub mod table;
 
-use std::path::PathBuf;
+pub mod client;
+pub mod document;
+pub mod exit;
+pub mod flags;
+pub mod global;
+mod serve;
+pub mod spec;
+
 use std::process::ExitCode;
 
-use anyhow::Context;
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
+
+pub use self::global::Global;
 
 /// A durable control plane for agent loops: gather, act, verify, repeat.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "loopgate", version, max_term_width = 110)]
 struct Cli {
-    #[command(flatten)]
-    global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(Args)]
-struct Global {
-    /// The data folder [default: loopgate, in your data folder]
-    #[arg(long, global = true, env = "LOOPGATE_DATA", value_name = "FOLDER")]
-    data: Option<PathBuf>,
-}
-
-impl Global {
-    fn data(&self) -> anyhow::Result<PathBuf> {
-        let default = || dirs::data_dir().map(|folder| folder.join("loopgate"));
-        self.data.clone().or_else(default).context("there is no home folder to keep data in; give --data")
-    }
+    #[command(flatten)]
+    global: Global,
 }
 
 #[derive(Subcommand)]
@@ -38,13 +35,27 @@ enum Command {
     Serve(serve::Serve),
 }
 
+impl Command {
+    async fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
+        match self {
+            Command::Serve(command) => command.run(global).await,
+        }
+    }
+}
+
 pub fn main() -> ExitCode {
-    let Cli { global, command } = Cli::parse();
-    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| match command {
-        Command::Serve(serve) => runtime.block_on(serve.run(&global)),
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            _ = error.print();
+            return if error.use_stderr() { exit::USAGE.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(command.run(&global));
+        runtime.block_on(global.close());
+        runtime.shutdown_background();
+        result
     });
-    result.unwrap_or_else(|error| {
-        eprintln!("loopgate: {error:#}");
-        ExitCode::FAILURE
-    })
+    result.and_then(|code| term::check_stdout().map(|()| code)).unwrap_or_else(|error| exit::report(&error))
 }

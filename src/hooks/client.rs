@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use http::HeaderMap;
+use http::{HeaderMap, Method};
 use reqwest::{Client, RequestBuilder};
 use tokio::sync::OnceCell;
 use url::{Host, Url};
@@ -21,19 +21,28 @@ pub enum Connection {
 pub struct Clients([OnceCell<Client>; 8]);
 
 impl Clients {
-    /// A POST with no time limit but on connecting. Loopback addresses never go through a proxy.
     pub async fn post(&self, url: &str, connection: Connection) -> Result<RequestBuilder, String> {
+        self.request(Method::POST, url, connection).await
+    }
+
+    /// A request with no time limit but on connecting. Loopback addresses never go through a proxy.
+    pub async fn request(&self, method: Method, url: &str, connection: Connection) -> Result<RequestBuilder, String> {
         let url = Url::parse(url).map_err(|error| error.to_string())?;
-        let local = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-            Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
-            Some(Host::Domain(name)) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
-            None => false,
-        };
+        let local = is_local(&url);
         let (secure, fresh) = (url.scheme() == "https", connection == Connection::Fresh);
         let cell = &self.0[usize::from(local) | usize::from(secure) << 1 | usize::from(fresh) << 2];
         let client = cell.get_or_try_init(|| async { build(local, secure, fresh) }).await.map_err(describe)?;
-        Ok(client.post(url))
+        Ok(client.request(method, url))
+    }
+}
+
+/// Whether a URL leads to this machine.
+pub fn is_local(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        Some(Host::Domain(name)) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
+        None => false,
     }
 }
 
