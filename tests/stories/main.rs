@@ -2,5 +2,6 @@
 
 mod agents;
 mod api;
+mod runs;
 mod support;
 mod vectors;

@@ -1,0 +1,5 @@
+//! The state machine against a simulated world, with no I/O and no waiting.
+
+mod properties;
+mod stories;
+mod world;
