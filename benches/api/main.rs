@@ -1,0 +1,65 @@
+//! Times the release binary through its API, with default settings and fsync on.
+//!
+//! `cargo bench --bench api -- [WORKLOAD…]`; docs/performance.md has the method.
+
+mod core;
+mod peers;
+mod rig;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+enum Workload {
+    Noop64,
+    Http64,
+    Noop1,
+    Http1,
+    Shell1,
+    Approval,
+    Waiting,
+    Start,
+}
+
+#[derive(Parser)]
+struct Options {
+    /// Default: all
+    workloads: Vec<Workload>,
+    /// How often each is repeated; the median is reported
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// A program that times other engines on the same work, between loopgate's rounds
+    #[arg(long, value_name = "PROGRAM")]
+    peer_runner: Option<PathBuf>,
+    /// The peers to ask it for
+    #[arg(long, value_delimiter = ',', default_value = "loop_agent,restate")]
+    peers: Vec<String>,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    let chosen = if options.workloads.is_empty() { Workload::value_variants() } else { &options.workloads };
+    for workload in chosen {
+        match workload {
+            Workload::Noop64 => core::throughput(&options, core::Hooks::Noop, 64, 8000).await,
+            Workload::Http64 => core::throughput(&options, core::Hooks::Http, 64, 1500).await,
+            Workload::Noop1 => core::throughput(&options, core::Hooks::Noop, 1, 20_000).await,
+            Workload::Http1 => core::throughput(&options, core::Hooks::Http, 1, 10_000).await,
+            Workload::Shell1 => core::throughput(&options, core::Hooks::Shell, 1, 2000).await,
+            Workload::Approval => core::approval(&options).await,
+            Workload::Waiting => core::waiting(&options).await,
+            Workload::Start => core::start().await,
+        }?;
+    }
+    Ok(())
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
