@@ -15,6 +15,11 @@ pub fn tail(text: &str, max: usize) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(max))..]
 }
 
+/// The first place from `at` on that is not inside a character, in bytes that may not all be text.
+pub fn next_character(bytes: &[u8], at: usize) -> usize {
+    at + bytes[at..].iter().take(3).take_while(|&&byte| byte & 0xC0 == 0x80).count()
+}
+
 /// At most `max` bytes: both ends, with a mark where the middle was.
 pub fn clip(text: &str, max: usize) -> Cow<'_, str> {
     const MARK: &str = "\n[…]\n";

@@ -26,7 +26,7 @@ impl Tail {
     pub fn kept(&self) -> (usize, &[u8]) {
         let mut start = self.bytes.len().saturating_sub(self.limit);
         if self.dropped + start > 0 {
-            start += self.bytes[start..].iter().take(3).take_while(|&&byte| byte & 0xC0 == 0x80).count();
+            start = text::next_character(&self.bytes, start);
         }
         (self.dropped + start, &self.bytes[start..])
     }

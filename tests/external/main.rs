@@ -1,5 +1,6 @@
 //! Stories that need more than Rust, sh and git. `scripts/test-external` installs it and runs them.
 
 mod agents;
+mod confinement;
 #[path = "../stories/support/mod.rs"]
 mod support;

@@ -2,6 +2,7 @@
 
 mod agents;
 mod api;
+mod faults;
 mod runs;
 mod support;
 mod vectors;

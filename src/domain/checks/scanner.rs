@@ -6,6 +6,7 @@ use super::excerpt::Excerpt;
 use super::pattern;
 use super::report::TestReport;
 use super::runners::Runners;
+use crate::domain::text;
 
 const MAX_DETAIL: usize = 16 * 1024;
 /// A longer line keeps this much of each of its ends.
@@ -77,7 +78,9 @@ impl Stream {
     fn hold(&mut self, bytes: &[u8]) {
         self.unfinished.extend_from_slice(bytes);
         if self.unfinished.len() > 2 * LINE_END {
-            self.unfinished.drain(LINE_END..self.unfinished.len() - LINE_END);
+            let line = &self.unfinished;
+            let [from, to] = [LINE_END, line.len() - LINE_END].map(|at| text::next_character(line, at));
+            self.unfinished.drain(from..to.max(from));
         }
     }
 

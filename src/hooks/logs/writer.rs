@@ -1,6 +1,9 @@
 //! Writes one call's part of a log: a heading for each command, then its output, within a limit.
 
 use std::io;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::Logs;
 use crate::domain::call::Phase;
@@ -12,7 +15,9 @@ use crate::hooks::process::Exit;
 /// The tail waits in memory until the call ends. With the head and a note between them, it stays within 64 MiB.
 const TAIL: usize = 2 << 20;
 const HEAD: usize = (64 << 20) - TAIL - 1024;
+/// Output is stored once there is this much of it, or it has waited this long.
 const BATCH: usize = 256 << 10;
+const BATCH_WAIT: Duration = Duration::from_millis(40);
 
 pub struct Log<'a> {
     logs: &'a Logs,
@@ -21,6 +26,7 @@ pub struct Log<'a> {
     /// Written before the command's first output, so that a silent command costs nothing.
     heading: Option<String>,
     unwritten: Vec<u8>,
+    due_at: Option<Instant>,
     /// What is left of the head.
     room: usize,
     tail: Tail,
@@ -31,7 +37,18 @@ pub struct Log<'a> {
 impl<'a> Log<'a> {
     pub(in crate::hooks) fn new(logs: &'a Logs, run: i64, name: &'a str) -> Self {
         let tail = Tail::new(TAIL);
-        Log { logs, run, name, heading: None, unwritten: Vec::new(), room: HEAD, tail, line_open: false, failure: None }
+        Log {
+            logs,
+            run,
+            name,
+            heading: None,
+            unwritten: Vec::new(),
+            due_at: None,
+            room: HEAD,
+            tail,
+            line_open: false,
+            failure: None,
+        }
     }
 
     /// Adds whole characters.
@@ -40,6 +57,7 @@ impl<'a> Log<'a> {
         if let Some(heading) = self.heading.take() {
             self.write(heading.as_bytes());
         }
+        self.due_at.get_or_insert_with(|| Instant::now() + BATCH_WAIT);
         self.line_open = last != b'\n';
         let fitting = if bytes.len() <= self.room { bytes.len() } else { whole_characters(&bytes[..self.room]) };
         self.room = self.room.saturating_sub(bytes.len());
@@ -68,14 +86,19 @@ impl<'a> Log<'a> {
         self.flush().await;
     }
 
-    /// Stores what has been written, unless more is at hand and the batch is still small.
-    pub(in crate::hooks) async fn flush_unless(&mut self, more: bool) {
-        if !more || self.unwritten.len() >= BATCH {
+    /// When what has been written is to be stored, if anything has.
+    pub(in crate::hooks) fn due_at(&self) -> Option<Instant> {
+        self.due_at
+    }
+
+    pub(in crate::hooks) async fn flush_if_due(&mut self) {
+        if self.unwritten.len() >= BATCH || self.due_at.is_some_and(|due| due <= Instant::now()) {
             self.flush().await;
         }
     }
 
     async fn flush(&mut self) {
+        self.due_at = None;
         if !self.unwritten.is_empty() {
             let stored = self.logs.append(self.run, self.name, std::mem::take(&mut self.unwritten)).await;
             self.note_failure(stored.err());

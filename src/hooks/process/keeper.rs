@@ -30,7 +30,10 @@ const GRACE: Duration = Duration::from_secs(2);
 const GIVE_UP: Duration = Duration::from_secs(10);
 /// How long a command's pipes may stay open after it exits, for a `tee` that is still writing.
 const LINGER: Duration = Duration::from_millis(100);
-const TICK: Duration = Duration::from_millis(10);
+const TICK: Duration = Duration::from_millis(2);
+const SCAN_EVERY: Duration = Duration::from_millis(50);
+/// After a read shorter than this the pipes are left to fill for a tick, so that a line does not cost a wake-up.
+const TRICKLE: usize = 4096;
 
 pub fn serve(folder: PathBuf) -> io::Result<()> {
     let id = rustix::process::setsid()?;
@@ -54,6 +57,7 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
         stdin: None,
         sweep: None,
         orphaned: false,
+        trickling: false,
         buffer: vec![0; 64 << 10],
     };
     while keeper.turn() {}
@@ -97,6 +101,7 @@ struct Keeper {
     sweep: Option<Sweep>,
     /// The node is gone.
     orphaned: bool,
+    trickling: bool,
     buffer: Vec<u8>,
 }
 
@@ -123,9 +128,11 @@ impl Keeper {
     /// Waits for something to happen and deals with it. Returns whether to go on.
     fn turn(&mut self) -> bool {
         let (ordered, signalled, readable) = self.wait();
+        let mut longest = 0;
         for index in readable.into_iter().rev() {
-            if self.relay(index) == 0 {
-                self.outputs.remove(index);
+            match self.relay(index) {
+                0 => drop(self.outputs.remove(index)),
+                length => longest = longest.max(length),
             }
         }
         if signalled {
@@ -138,6 +145,7 @@ impl Keeper {
         self.feed_stdin();
         self.report_exit();
         self.go_on_sweeping();
+        self.trickling = (1..TRICKLE).contains(&longest) && !self.has_exited();
         if self.node.write_all(&self.reports).is_err() {
             self.lose_node();
         }
@@ -147,17 +155,22 @@ impl Keeper {
 
     /// Whether there are orders, whether a signal came, and which outputs can be read.
     fn wait(&self) -> (bool, bool, Vec<usize>) {
-        let mut watched: Vec<_> = self.outputs.iter().map(|output| PollFd::new(&output.pipe, PollFlags::IN)).collect();
+        let count = if self.trickling { 0 } else { self.outputs.len() };
+        let mut watched: Vec<_> =
+            self.outputs[..count].iter().map(|output| PollFd::new(&output.pipe, PollFlags::IN)).collect();
         watched.push(PollFd::new(&self.signals, PollFlags::IN));
         watched.extend((!self.orphaned).then(|| PollFd::new(&self.node, PollFlags::IN)));
         watched.extend(self.stdin.iter().map(|(pipe, _)| PollFd::new(pipe, PollFlags::OUT)));
-        let timed = self.sweep.is_some() || self.running.as_ref().is_some_and(|running| running.exited.is_some());
+        let timed = self.trickling || self.sweep.is_some() || self.has_exited();
         let tick = Timespec { tv_sec: 0, tv_nsec: TICK.subsec_nanos().into() };
         // An interrupted poll reports nothing, and the signal pipe ends the next one.
         _ = poll(&mut watched, timed.then_some(&tick));
         let ready = |index: usize| !watched[index].revents().is_empty();
-        let count = self.outputs.len();
         (!self.orphaned && ready(count + 1), ready(count), (0..count).filter(|&index| ready(index)).collect())
+    }
+
+    fn has_exited(&self) -> bool {
+        self.running.as_ref().is_some_and(|running| running.exited.is_some())
     }
 
     /// Passes on one read of an output. Returns its length, which is 0 at the end.
@@ -333,7 +346,7 @@ impl Keeper {
             } else {
                 family::signal(self.id, Signal::KILL, &mut HashSet::new());
             }
-            sweep.next_scan = Instant::now() + 5 * TICK;
+            sweep.next_scan = Instant::now() + SCAN_EVERY;
         }
         self.sweep = Some(sweep);
     }

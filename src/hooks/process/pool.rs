@@ -117,11 +117,6 @@ impl Keeper {
         }
     }
 
-    /// Whether reports have been read that `receive` has not yet returned.
-    pub fn has_more(&self) -> bool {
-        !self.reports.is_empty()
-    }
-
     /// Does the work of a keeper that was itself killed. Its id stays taken until it is waited for.
     pub async fn bury(self) {
         let Some(id) = self.process.id() else { return };

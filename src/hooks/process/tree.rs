@@ -159,8 +159,13 @@ impl<'a> Tree<'a> {
                 keeper.order(order::SWEEP).await;
             }
             let wake_at = idle.map_or(deadline, |idle| deadline.min(quiet_since + idle));
+            let flush_at = self.log.due_at();
             let received = tokio::select! {
                 received = keeper.receive() => received,
+                () = sleep_until(flush_at.unwrap_or(deadline)), if flush_at.is_some() => {
+                    self.log.flush_if_due().await;
+                    continue;
+                }
                 () = self.call.cancel.cancelled(), if !sweeping => {
                     stopped = Some(Exit::Interrupted);
                     continue;
@@ -178,7 +183,7 @@ impl<'a> Tree<'a> {
                     if let ControlFlow::Break(why) = on_output(*stream, &filter.pass(&payload), &mut self.log) {
                         stopped.get_or_insert(Exit::Cut(why));
                     }
-                    self.log.flush_unless(keeper.has_more()).await;
+                    self.log.flush_if_due().await;
                     quiet_since = Instant::now();
                 }
                 report::REPLY => reply = Some(Ok(payload)),

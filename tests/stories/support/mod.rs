@@ -1,15 +1,18 @@
 //! What stories share: a private home, the real binary, an API client and a mock for HTTP hooks.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of it")]
 
+pub mod full_disk;
 mod home;
 mod mock;
 mod server;
+mod tether;
 
 use std::time::{Duration, Instant};
 
 pub use self::home::Home;
 pub use self::mock::{Mock, Received};
 pub use self::server::{Api, Reply, Server};
+pub use self::tether::Tether;
 
 pub const TOKEN: &str = "test-token";
 
