@@ -1,6 +1,7 @@
 //! The REST API. Registering a handler also registers its OpenAPI entry.
 
 pub mod auth;
+mod checkpoints;
 pub mod decisions;
 pub mod events;
 pub mod extract;
@@ -37,7 +38,12 @@ struct Outline;
 
 /// The routes that need a caller.
 fn guarded() -> Routes {
-    Routes::new().merge(runs::routes()).merge(steps::routes()).merge(events::routes()).merge(decisions::routes())
+    Routes::new()
+        .merge(runs::routes())
+        .merge(steps::routes())
+        .merge(checkpoints::routes())
+        .merge(events::routes())
+        .merge(decisions::routes())
 }
 
 /// The document served at `/openapi.json`.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::checks::TestReport;
 use super::decision::{Answer, Decision, DecisionStatus};
-use super::files::Place;
+use super::files::{Place, Restored};
 use super::input::from_stored;
 use super::run::{Ending, Intent, Spike, Work};
 use super::spec::Stop;
@@ -51,6 +51,8 @@ events! {
     /// The unfinished iteration, saved because repeating it would cost something.
     Progress(Box<Work>) = "loop_progress",
     Workspace(Place) = "loop_workspace",
+    /// A person put the files back. It may follow `loop_end`.
+    Restore(Restored) = "loop_restore",
     /// A verify that is no step: the baseline, or a repeat after files changed.
     Check(Box<Check>) = "loop_check",
     Step(Arc<Step>) = "loop_step",

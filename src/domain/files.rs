@@ -52,3 +52,13 @@ pub struct Sealed {
     /// The user's untracked files that no act changed, which the commit leaves out.
     pub left_out: Vec<String>,
 }
+
+/// A restore that was carried out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Restored {
+    /// The checkpoint that the files now match.
+    pub to: String,
+    /// The checkpoint taken just before. Restoring it undoes this restore.
+    pub undo: String,
+    pub by: String,
+}

@@ -228,7 +228,14 @@ impl Effects {
             meter,
             traceparent: None,
         };
-        let outcome = self.engine.hooks.call(call).await;
+        let reporting = self.files.as_ref().filter(|_| phase == Phase::Verify && self.spec.junit.is_some());
+        if let Some(files) = reporting {
+            files.with(Workspace::clear_reports).await?;
+        }
+        let mut outcome = self.engine.hooks.call(call).await;
+        if let Some(files) = reporting {
+            outcome.add_reports(files.with(Workspace::read_reports).await.map_err(|error| format!("{error:#}")));
+        }
         if let (Some(agent), CallEnd::Limited { until: Some(until), .. }) = (agent, &outcome.end) {
             Box::pin(self.engine.hold_agent(agent, Some(*until))).await;
         }

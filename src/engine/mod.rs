@@ -1,5 +1,6 @@
 //! Drives runs in background tasks, and offers the operations that the API and the page call.
 
+mod checkpoints;
 mod decisions;
 mod driver;
 mod effects;

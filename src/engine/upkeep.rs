@@ -53,6 +53,7 @@ impl Engine {
     }
 
     async fn free(self: &Arc<Self>, key: RunKey, former_owner: Arc<str>) -> Result<()> {
+        self.mend_files(key, &former_owner).await;
         self.nudge(key, move |run, now| {
             if run.state().owner.as_deref() == Some(&former_owner) {
                 run.release(true, "", now);

@@ -43,6 +43,14 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     value.with_context(|| format!("{} is damaged", path.display()))
 }
 
+/// Opens a file that is only there to be locked, making it if need be.
+pub fn lock_file(path: &Path) -> Result<File> {
+    let open = |()| File::options().read(true).write(true).create(true).truncate(false).open(path);
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(open)
+        .with_context(|| format!("cannot open {}", path.display()))
+}
+
 /// Removes a file, or a folder and all in it, if it is there.
 pub fn remove(path: &Path) -> Result<()> {
     let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };

@@ -18,7 +18,7 @@ mod trees;
 mod worktree;
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -36,6 +36,8 @@ use crate::domain::checks::protect::join_plainly;
 use crate::domain::files::{Place, Sealed};
 use crate::domain::spec::Spec;
 use crate::domain::text;
+
+const RESTORE_LOCK: &str = "restore.lock";
 
 /// One run's workspace. All its state is on disk, so any process may make another of these.
 #[derive(Clone)]
@@ -59,6 +61,13 @@ struct Layout {
     warnings: Vec<String>,
 }
 
+/// Holds back runs that are about to take up their files, until the returned lock is dropped.
+pub fn begin_restore(data: &Path) -> Result<File> {
+    let lock = disk::lock_file(&data.join(RESTORE_LOCK))?;
+    lock.lock()?;
+    Ok(lock)
+}
+
 impl Workspace {
     /// `key` is the never-reused id of the run that owns the workspace.
     pub fn new(data: &Path, key: i64, spec: Arc<Spec>) -> Workspace {
@@ -66,8 +75,9 @@ impl Workspace {
         Workspace { dir: data.join("checkpoints").join(key.to_string()), data, key, spec }
     }
 
-    /// Undoes what a crash left half done.
+    /// Undoes what a crash left half done. Call it before driving the run.
     pub fn recover(&self, place: &Place) -> Result<()> {
+        self.wait_for_restores()?;
         let (_, folder) = self.open()?;
         folder.repair(&place.start)?;
         if let Some(displaced) = self.undo_swap(&folder)? {
@@ -184,11 +194,14 @@ impl Workspace {
 
     /// Waits for the workspace's lock. While it is held no git of ours is running, so git's own lock is a stale one.
     fn lock(&self) -> Result<Arc<File>> {
-        fs::create_dir_all(&self.dir).with_context(|| format!("cannot make {}", self.dir.display()))?;
-        let lock = File::options().read(true).write(true).create(true).truncate(false).open(self.dir.join("lock"))?;
+        let lock = disk::lock_file(&self.dir.join("lock"))?;
         lock.lock()?;
         disk::remove(&self.trees().dir.join("index.lock"))?;
         Ok(Arc::new(lock))
+    }
+
+    fn wait_for_restores(&self) -> Result<()> {
+        Ok(disk::lock_file(&self.data.join(RESTORE_LOCK))?.lock_shared()?)
     }
 
     fn open(&self) -> Result<(Layout, Folder)> {

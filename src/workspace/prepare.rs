@@ -16,6 +16,7 @@ use crate::domain::spec::Hook;
 impl Workspace {
     /// Returns where hooks are to work, and warnings for the user. Called again, it gives the same answer.
     pub fn prepare(&self, run_id: &str) -> Result<(Place, Vec<String>)> {
+        self.wait_for_restores()?;
         let lock = self.lock()?;
         let layout = match disk::load(&self.layout_file())? {
             Some(layout) => layout,

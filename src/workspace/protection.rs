@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
@@ -64,7 +64,7 @@ impl Workspace {
     /// Brings the act's checks back, and takes a checkpoint.
     pub fn swap_back(&self, _: &Place) -> Result<String> {
         let (_, folder) = self.open()?;
-        self.undo_swap(&folder)?;
+        self.undo_swap(&folder)?.context("another process ended the recheck early; resume the run to repeat it")?;
         folder.snapshot()
     }
 
@@ -73,6 +73,16 @@ impl Workspace {
         let (layout, folder) = self.open()?;
         self.undo_swap(&folder)?;
         folder.rewrite(|now| Ok(self.originals(&layout, &folder, place, now)?.touched))
+    }
+
+    pub fn is_swapped(&self) -> bool {
+        self.swap_file().exists()
+    }
+
+    /// A checkpoint of the files as they are, or during a recheck as they will be again.
+    pub fn as_acts_left_it(&self) -> Result<String> {
+        let (_, folder) = self.open()?;
+        disk::load::<Swap>(&self.swap_file())?.map_or_else(|| folder.snapshot(), |swap| Ok(swap.theirs))
     }
 
     /// Only the swapped files are written, so whatever else was edited meanwhile stays. Returns the checkpoint that

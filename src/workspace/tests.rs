@@ -1,3 +1,4 @@
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -193,7 +194,7 @@ fn a_worktree_starts_from_the_users_files_and_leaves_them_alone() {
     workspace.remove(Some(place)).unwrap();
     assert_eq!(project.user(&format!("git worktree list | grep -c .; git show {branch}:new")), "1\n3");
     assert_eq!(project.user(USER_STATE), start);
-    assert_eq!(sh(project.temp.path(), "find data -type f"), "");
+    assert_eq!(sh(project.temp.path(), "find data -mindepth 2"), "");
 }
 
 #[test]

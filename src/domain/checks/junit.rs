@@ -6,6 +6,22 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
 use super::report::{TestReport, Verdict};
+use crate::domain::call::{CallEnd, Outcome};
+
+impl Outcome {
+    /// Takes a verify's tests from its JUnit reports. One that cannot be read shows nothing, and so is no pass.
+    pub fn add_reports(&mut self, reports: Result<Option<TestReport>, String>) {
+        let CallEnd::Replied(reply) = &mut self.end else { return };
+        let reply = std::sync::Arc::make_mut(reply);
+        let passed = reply.goal_met == Some(true);
+        match reports {
+            Ok(Some(report)) => reply.tests = Some(report.into()),
+            Ok(None) if passed => self.warnings.push("verify passed, but wrote no report that `junit` names".into()),
+            Err(error) if passed => (reply.goal_met, reply.detail) = (Some(false), Some(error.into())),
+            Ok(None) | Err(_) => {}
+        }
+    }
+}
 
 /// The tests in one report.
 pub fn read_junit(xml: impl BufRead) -> Result<TestReport, quick_xml::Error> {

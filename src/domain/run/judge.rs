@@ -119,7 +119,19 @@ impl Run {
         }
     }
 
+    fn warn_without_floor(&mut self, now: Time) {
+        let why = match &self.state.baseline {
+            Some(baseline) if baseline.tests.as_ref().is_some_and(|tests| !tests.ran_nothing()) => return,
+            Some(_) => "the baseline reported no tests (`junit` can name a report)",
+            None => "there is no baseline",
+        };
+        if self.state.place.is_some() && self.protects_checks() {
+            self.warn(format!("the run has no floor for the number of tests that must pass: {why}"), now);
+        }
+    }
+
     fn hold_to_floor(&mut self, now: Time) {
+        self.warn_without_floor(now);
         let floor = self
             .state
             .baseline
@@ -210,6 +222,8 @@ impl Run {
         self.record(Event::Check(Box::new(check)), now);
         if baseline && goal_met && self.spec.goal.is_none() {
             self.end_as(Ending::succeeded("already passing"), now);
+        } else if baseline {
+            self.warn_without_floor(now);
         }
     }
 

@@ -16,6 +16,7 @@ mod control;
 mod judge;
 mod limits;
 mod pace;
+mod restore;
 mod state;
 mod work;
 

@@ -168,6 +168,7 @@ impl State {
             }
             Event::Progress(work) => self.work.clone_from(work),
             Event::Workspace(place) => self.place = Some(place.clone()),
+            Event::Restore(restored) => self.apply_restore(restored),
             Event::Check(check) => self.apply_check(check),
             Event::Step(step) => self.apply_step(spec, step, at),
             // The fold of its step has already slowed the run down.

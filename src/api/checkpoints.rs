@@ -1,0 +1,69 @@
+//! A run's workspace: diffs, and restoring a checkpoint.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::auth::Caller;
+use super::extract::{Body, Path};
+use super::problem::Result;
+use super::runs::require_sight;
+use super::steps::plain_text;
+use super::{Routes, Shared};
+use crate::domain::files::Restored;
+use crate::domain::text;
+use crate::domain::token::Scope;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(get_run_diff)).routes(routes!(get_step_diff)).routes(routes!(restore_run))
+}
+
+/// Read all that a run has changed
+///
+/// From the start to the result, or to the files as they are now if the run has not ended. It is cut at 4 MiB.
+#[utoipa::path(
+    get, path = "/runs/{id}/diff", tag = "runs", params(("id" = String, Path)),
+    responses((status = OK, description = "A unified diff.", body = String, content_type = "text/plain"))
+)]
+async fn get_run_diff(State(engine): Shared, caller: Caller, Path(id): Path<String>) -> Result<Response> {
+    require_sight(&engine, &caller, &id).await?;
+    Ok(plain_text(engine.run_diff(&id).await?))
+}
+
+/// Read what a step's act changed
+#[utoipa::path(
+    get, path = "/runs/{id}/steps/{n}/diff", tag = "steps", params(("id" = String, Path), ("n" = u64, Path)),
+    responses((status = OK, description = "A unified diff.", body = String, content_type = "text/plain"))
+)]
+async fn get_step_diff(State(engine): Shared, caller: Caller, Path((id, n)): Path<(String, u64)>) -> Result<Response> {
+    require_sight(&engine, &caller, &id).await?;
+    Ok(plain_text(engine.step_diff(&id, n).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Restore {
+    /// `"start"`, an iteration, or a checkpoint's id.
+    to: Value,
+}
+
+/// Put a run's files back as they were
+///
+/// A checkpoint is taken first. It is refused while any run works in the folder.
+#[utoipa::path(
+    post, path = "/runs/{id}/restore", tag = "runs", params(("id" = String, Path)), request_body = Restore,
+    responses((status = OK, description = "The restore, and the checkpoint that undoes it.", body = Restored))
+)]
+async fn restore_run(
+    State(engine): Shared,
+    caller: Caller,
+    Path(id): Path<String>,
+    Body(restore): Body<Restore>,
+) -> Result<Json<Restored>> {
+    caller.require(Scope::Decide)?;
+    Ok(Json(engine.restore_run(&id, &text::of_value(&restore.to), &caller.name).await?))
+}
