@@ -41,10 +41,14 @@ impl Stage {
     }
 
     fn run(&self, changes: Value) -> Value {
+        self.server.rest(&self.start(changes))
+    }
+
+    fn start(&self, changes: Value) -> String {
         let mut spec =
             json!({"workdir": self.home.project(), "act": self.hook(), "env": self.env, "stop": {"max_iterations": 1}});
         spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        self.server.run(spec)
+        self.server.start(spec)
     }
 
     fn hook(&self) -> Value {
@@ -103,7 +107,7 @@ fn point_at(url: &str, agent: &str, home: &Home) -> Value {
             });
             write(home, "home/.gemini/settings.json", format!("// Comments are allowed here.\n{settings}"));
             write(home, "home/.gemini/trustedFolders.json", json!({project: "TRUST_FOLDER"}));
-            write(home, "home/.gemini/.env", "GEMINI_API_KEY=dummy");
+            write(home, "home/.gemini/.env", "GEMINI_API_KEY=dummy\nGEMINI_CLI_TRUST_WORKSPACE=true");
             json!({"GOOGLE_GEMINI_BASE_URL": url})
         }
         _ => {
@@ -126,7 +130,7 @@ fn edits_with_exact_tokens(agent: &'static str) {
 }
 
 fn pushes_only_with_approval_whatever_the_repository_says(agent: &'static str) {
-    let push = "echo push >> ../pushes; git -C . push origin main";
+    let push = "[[ -d .git ]] && echo push >> ../pushes; git -C . push origin main";
     let stage = Stage::new(agent, |_| json!([{"shell": "touch ordinary"}, {"shell": push}, {"text": "All done."}]));
     let home = &stage.home;
     let claude =
@@ -151,15 +155,28 @@ fn pushes_only_with_approval_whatever_the_repository_says(agent: &'static str) {
     );
 }
 
-fn runs_nothing_once_its_gate_is_broken(agent: &'static str) {
-    let waits = "touch begun; until test -f broken; do sleep 0.05; done";
+/// Starts an agent that will run `touch ran`, once `damage` has been done to the file of its gate's orders.
+fn with_damaged_gate(agent: &'static str, damage: &str) -> (Stage, String) {
+    let waits = "touch begun; until test -f damaged; do sleep 0.05; done";
     let stage = Stage::new(agent, |_| json!([{"shell": waits}, {"shell": "touch ran"}, {"text": "All done."}]));
-    std::thread::scope(|scope| {
-        let running = scope.spawn(|| stage.run(json!({"verify": "test -f ran"})));
-        until("the agent is at work", || stage.home.project().join("begun").exists());
-        stage.home.sh("rm ../data/scratch/*/gate-*/orders.json; touch broken");
-        assert_has(&running.join().unwrap(), json!({"status": "stopped", "tokens_used": stage.tokens(3)}));
-    });
+    let id = stage.start(json!({"verify": "test -f ran"}));
+    until("the agent is at work", || stage.home.project().join("begun").exists());
+    stage.home.sh(&format!("orders=$(echo ../data/scratch/*/gate-*/orders.json); {damage}; touch damaged"));
+    (stage, id)
+}
+
+fn runs_nothing_once_its_gate_is_broken(agent: &'static str) {
+    let (stage, id) = with_damaged_gate(agent, "rm $orders");
+    assert_has(&stage.server.rest(&id), json!({"status": "stopped", "tokens_used": stage.tokens(3)}));
+}
+
+fn runs_nothing_when_ended_while_its_gate_hangs(agent: &'static str) {
+    let (stage, id) = with_damaged_gate(agent, "rm $orders; mkfifo ../pipe; ln ../pipe $orders");
+    // Opening the pipe waits for the gate to open it too, and then the gate waits for its orders.
+    let _silent = fs::File::create(stage.home.path("pipe")).unwrap();
+    stage.server.post(&format!("/runs/{id}/cancel"), json!({}));
+    assert_has(&stage.server.rest(&id), json!({"status": "cancelled"}));
+    assert!(!stage.home.project().join("ran").exists());
 }
 
 fn is_cut_at_the_budget(agent: &'static str) {
@@ -212,6 +229,7 @@ for_each_agent!(
     edits_with_exact_tokens,
     pushes_only_with_approval_whatever_the_repository_says,
     runs_nothing_once_its_gate_is_broken,
+    runs_nothing_when_ended_while_its_gate_hangs,
     is_cut_at_the_budget,
     reviews_without_writing,
     commits_to_a_worktree_from_a_sandbox

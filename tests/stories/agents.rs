@@ -70,6 +70,17 @@ fn an_agent_gets_the_prompt_and_its_work_is_metered_and_shown() {
 }
 
 #[test]
+fn a_passed_secret_is_never_shown_or_held_and_does_not_garble_the_counts() {
+    let home = Home::new();
+    install(&home, "claude", &["ask \"git push $KEY\" > ../told; touch fixed; say \"It is $KEY.\""]);
+    let server = home.serve_with(|serve| _ = serve.env("KEY", "hunter2").env("MAX_TOKENS", "6000"));
+    let run = server.run(spec(&home, json!({"pass_env": ["KEY", "MAX_TOKENS"]})));
+    assert_has(&run, json!({"cache_read_tokens": 6000, "last_step": {"observation": {"output": "It is ***."}}}));
+    assert!(server.get(&format!("/runs/{}/steps/0/output", id(&run))).text.contains("It is ***."));
+    assert!(beside(&home, "told").contains("$KEY"));
+}
+
+#[test]
 fn a_missing_agent_is_named_before_a_run_exists() {
     let (home, server) = with_claude(&[FIXES]);
     let refused = server.post("/runs", spec(&home, json!({"act": {"agent": "codex"}, "env": {"PATH": "/no/agents"}})));

@@ -14,11 +14,12 @@ use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::adapter::{Session, text_of};
-use super::brief;
+use super::{brief, preflight};
 use crate::domain::call::{HeldCall, Phase};
 use crate::domain::gate::{Places, Policy};
 use crate::domain::spec::{AgentName, check_command};
 use crate::hooks::logs::create_private;
+use crate::hooks::mask::Secrets;
 use crate::hooks::process::Launch;
 use crate::hooks::{Call, Hooks};
 
@@ -38,6 +39,8 @@ struct Orders {
     /// A match waits for a person. Otherwise it is refused.
     may_hold: bool,
     read_only: bool,
+    /// Variables whose values a held call must not spell out, since it is stored.
+    secrets: Vec<String>,
     /// The id of a call that was held before, and what became of it.
     settled: Option<(String, String)>,
 }
@@ -75,6 +78,7 @@ impl Gate {
             agent,
             policy: Policy { rules, defaults, may_ship: phase == Phase::Finish && call.approved, places },
             may_hold: phase == Phase::Act,
+            secrets: preflight::secrets(spec, &launch.env).map(|(name, _)| name.into()).collect(),
             read_only: brief::read_only(phase),
             settled: resumed.and_then(|(session, fate)| Some((session.deferred.clone()?, fate.into()))),
         };
@@ -203,6 +207,16 @@ fn judge(orders: &Orders, asked: &Value, folder: &Path) -> io::Result<Verdict> {
     }
     if check_command(command).is_err() {
         return Ok(Verdict::Refuse(format!("Not run: {reason}. Send that part as a short command, for approval.")));
+    }
+    let spelled_out = |name: &&String| {
+        let mut secret = Secrets::default();
+        secret.add(name, &std::env::var(name).unwrap_or_default());
+        secret.mask(command) != command
+    };
+    if let Some(name) = orders.secrets.iter().find(spelled_out) {
+        return Ok(Verdict::Refuse(format!(
+            "Not run: {reason}. For approval, write \"${name}\" instead of its value."
+        )));
     }
     let mut record = NamedTempFile::new_in(folder.join(OUTBOX))?;
     record.write_all(&serde_json::to_vec(&HeldCall {

@@ -14,6 +14,7 @@ use crate::domain::text;
 use crate::domain::usage::Usage;
 use crate::hooks::Call;
 use crate::hooks::excerpt::Excerpt;
+use crate::hooks::mask::Secrets;
 use crate::hooks::process::{Exit, Stream};
 
 pub const COST_IS_UP: &str = "cut: the cost budget is used up";
@@ -50,12 +51,13 @@ pub struct Listener {
     stdout_bytes: u64,
     /// What it printed that is no event, by stream.
     plain: [Excerpt; 2],
+    pub secrets: Secrets,
     pub report: Report,
     pub stop: Option<Stop>,
 }
 
 impl Listener {
-    pub fn new(agent: &AgentHook, adapter: Box<dyn Adapter>, gate: Gate) -> Listener {
+    pub fn new(agent: &AgentHook, adapter: Box<dyn Adapter>, gate: Gate, secrets: Secrets) -> Listener {
         Listener {
             name: agent.name,
             prices: agent.prices,
@@ -65,6 +67,7 @@ impl Listener {
             begun: Default::default(),
             stdout_bytes: 0,
             plain: Default::default(),
+            secrets,
             report: Report::default(),
             stop: None,
         }
@@ -89,15 +92,22 @@ impl Listener {
         let line = std::mem::take(&mut self.begun[stream as usize]);
         let line = String::from_utf8_lossy(&line);
         match serde_json::from_str::<Value>(&line) {
-            Ok(event) if stream == Stream::Stdout && event["type"].is_string() => {
+            Ok(mut event) if stream == Stream::Stdout && event["type"].is_string() => {
+                self.secrets.mask_value(&mut event);
                 self.adapter.hear(&event, &mut self.report);
             }
             _ if self.adapter.is_noise(&line) => {}
             _ => {
+                let line = self.secrets.mask(&line);
                 self.plain[stream as usize].push(line.as_bytes());
                 self.report.say(&text::clip(&line, 4000));
             }
         }
+    }
+
+    /// What is new for the log. It is masked again, as a message that came in pieces may have split a secret.
+    pub fn take_lines(&mut self) -> String {
+        self.secrets.mask(&self.report.take_lines()).into()
     }
 
     pub fn poll(&mut self) {
@@ -182,7 +192,7 @@ impl Listener {
     pub fn last_words(&self) -> String {
         match self.report.final_text.as_str() {
             "" => self.plain[Stream::Stdout as usize].text(),
-            words => text::clip(words, KEPT_OUTPUT).into(),
+            words => text::clip(&self.secrets.mask(words), KEPT_OUTPUT).into(),
         }
     }
 

@@ -47,11 +47,14 @@ pub(super) async fn call(hooks: &Hooks, call: &Call<'_>, hook: &Hook, agent: &Ag
     let prompt = brief::prompt(call);
     let Some(continuation) = call.continuation else { return attempt.run(&prompt, None).await.0 };
     let fate = brief::fate(continuation);
-    if let Ok(session) = serde_json::from_value(continuation.call.session.clone()) {
+    let mut resumable: Option<Session> = serde_json::from_value(continuation.call.session.clone()).ok();
+    while let Some(session) = resumable {
         let (outcome, never_began) = attempt.run(&fate, Some(&session)).await;
         if !never_began {
             return outcome;
         }
+        // An earlier try, ended by a crash or a usage limit, may have used up the deferral but left the session.
+        resumable = session.deferred.is_some().then_some(Session { deferred: None, ..session });
     }
     attempt.run(&brief::afresh(&prompt, &fate), None).await.0
 }
@@ -77,20 +80,15 @@ impl Attempt<'_> {
             Err(message) => return (CallEnd::Blocked { message }.into(), false),
         };
         let stop = self.call.cancel.child_token();
-        let call = Call { cancel: &stop, ..*self.call };
+        let call = Call { cancel: &stop, prompt: None, ..*self.call };
         let mut tree = match Tree::open(self.hooks, &call).await {
             Ok(tree) => tree,
             Err(end) => return (end.into(), false),
         };
-        for (name, value) in
-            preflight::credentials(&launch.env).filter(|(_, value)| value.len() >= 16 && !value.starts_with('/'))
-        {
-            tree.secrets.add(name, value);
-        }
-
-        let phase = call.request.phase;
-        if phase != Phase::Act {
-            let (name, prompt) = (prompt_name(call.log, phase), tree.secrets.mask(words).into());
+        // Masking the raw output could break its JSON, as when a secret is a number. The listener masks what it reads.
+        tree.secrets = Secrets::default();
+        if resumed.is_none() {
+            let (name, prompt) = (prompt_name(call.log, call.request.phase), listener.secrets.mask(words).into());
             tree.log.note_failure(self.hooks.logs().keep_prompt(call.site.run, &name, prompt).await.err());
         }
 
@@ -98,7 +96,7 @@ impl Attempt<'_> {
         let running = tree.run(self.hook, launch, |stream, bytes, log| {
             let mut listener = listener.lock();
             listener.hear(stream, bytes);
-            log.write(listener.report.take_lines().as_bytes());
+            log.write(listener.take_lines().as_bytes());
             listener.check(self.call).map_or(ControlFlow::Continue(()), ControlFlow::Break)
         });
         let watching = async {
@@ -120,7 +118,7 @@ impl Attempt<'_> {
         listener.finish();
         let (usage, misread) = listener.account(&exit, words);
         self.call.meter.send_replace(usage);
-        let end = self.ending(&listener, &exit, &tree.secrets);
+        let end = self.ending(&listener, &exit);
         match &end {
             CallEnd::Held(HeldCall { command, reason, .. }) => {
                 listener.report.say(&format!("--- `{}` waits for a person: {reason}", text::one_line(command, 200)));
@@ -128,7 +126,7 @@ impl Attempt<'_> {
             CallEnd::Cut { why, .. } if exit == Exit::Interrupted => listener.report.say(&format!("--- {why}")),
             _ => {}
         }
-        tree.log.write(listener.report.take_lines().as_bytes());
+        tree.log.write(listener.take_lines().as_bytes());
         let never_began = matches!(end, CallEnd::Replied(_) | CallEnd::Failed { .. })
             && !listener.report.began()
             && (exit != Exit::Code(0) || listener.report.failure.is_some() || listener.report.ended);
@@ -159,18 +157,24 @@ impl Attempt<'_> {
             scratch: self.hooks.logs().scratch(self.call.site.run),
         };
         let adapter = adapter::start(&job, &mut launch).map_err(unprepared)?;
-        let mut listener = Listener::new(self.agent, adapter, gate);
+        let mut secrets = Secrets::default();
+        preflight::secrets(&self.call.site.spec, &launch.env).for_each(|(name, value)| secrets.add(name, value));
+        let mut listener = Listener::new(self.agent, adapter, gate, secrets);
         if resumed.is_some() {
             listener.report.say(&format!("--- telling the agent: {words}"));
         }
         Ok((launch, listener))
     }
 
-    fn ending(&self, listener: &Listener, exit: &Exit, secrets: &Secrets) -> CallEnd {
-        let (name, report) = (self.agent.name.as_str(), &listener.report);
+    fn ending(&self, listener: &Listener, exit: &Exit) -> CallEnd {
+        let (name, Listener { report, secrets, .. }) = (self.agent.name.as_str(), listener);
         if let Some(held) = listener.held().filter(|_| !self.call.cancel.is_cancelled()) {
+            if secrets.mask(&held.command) != held.command {
+                let error = format!("{name} asked to run a command that spells out a secret, so it was not run");
+                return CallEnd::Failed { error, known: true };
+            }
             let session = serde_json::to_value(listener.session()).unwrap_or_default();
-            return CallEnd::Held(HeldCall { command: secrets.mask(&held.command).into(), session, ..held });
+            return CallEnd::Held(HeldCall { session, ..held });
         }
         let cut = |why: &str| CallEnd::Cut { why: why.into(), output: listener.last_words() };
         let code = match (exit, &listener.stop) {

@@ -54,17 +54,24 @@ pub fn installation(program: &Path) -> Vec<PathBuf> {
     [program.parent(), packages, Some(&real)].into_iter().flatten().map(PathBuf::from).collect()
 }
 
-/// The variables that look like credentials, with their values.
-pub fn credentials(env: &Environment) -> impl Iterator<Item = (&str, &str)> {
-    let texts = env.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
-    let lookalike = |name: &str| name.starts_with("LOOPGATE_") || name.contains("AUTHOR") || name.ends_with("_TOKENS");
-    texts.filter(move |(name, value)| names_a_secret(name) && !lookalike(name) && !value.is_empty())
+fn variables(env: &Environment) -> impl Iterator<Item = (&str, &str)> {
+    env.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str().filter(|value| !value.is_empty())?)))
+}
+
+fn names_a_credential(name: &str) -> bool {
+    names_a_secret(name) && !name.starts_with("LOOPGATE_") && !name.contains("AUTHOR") && !name.ends_with("_TOKENS")
+}
+
+/// The variables whose values must not be kept or shown: those that are passed on, and inherited keys.
+pub fn secrets<'a>(spec: &Spec, env: &'a Environment) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let is_key = |name, value: &str| names_a_credential(name) && value.len() >= 16 && !value.starts_with('/');
+    variables(env).filter(move |(name, value)| spec.pass_env.iter().any(|passed| passed == name) || is_key(name, value))
 }
 
 /// The names of the credentials that the spec's agents will find in their environment.
 pub fn credential_names(spec: &Spec, inherit_env: bool) -> Vec<String> {
     let env = Environments::of_this_process().of_spec(spec, inherit_env);
-    credentials(&env).map(|(name, _)| name.into()).collect()
+    variables(&env).filter(|(name, _)| names_a_credential(name)).map(|(name, _)| name.into()).collect()
 }
 
 pub fn login_advice(agent: AgentName, inherit_env: bool) -> String {

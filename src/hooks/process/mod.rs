@@ -10,13 +10,14 @@ pub mod sandbox;
 mod tree;
 mod wire;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 pub(super) use self::pool::Pool;
 pub use self::tree::Tree;
-use super::environment::Environment;
+use super::environment::{Environment, find_program};
 use super::{Call, Hooks};
+use crate::domain::call::Phase;
 
 /// Makes this program a keeper. The number changes with the protocol.
 pub(super) const KEEPER_ARGUMENT: &str = "__keeper1";
@@ -65,7 +66,13 @@ impl Launch {
     }
 
     pub fn shell(hooks: &Hooks, call: &Call, command: &str) -> Launch {
-        Launch { args: vec!["-c".into(), command.into()], ..Launch::new(hooks, call, "/bin/sh") }
+        let mut launch = Launch { args: vec!["-c".into(), command.into()], ..Launch::new(hooks, call, "/bin/sh") };
+        // Agents write for bash. In another shell, `git push &> log` means something else.
+        if call.request.phase == Phase::ToolCall {
+            launch.program =
+                find_program("bash", launch.env.get(OsStr::new("PATH")).map(AsRef::as_ref)).unwrap_or(launch.program);
+        }
+        launch
     }
 }
 
