@@ -6,16 +6,20 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use futures_util::StreamExt;
 use subtle::ConstantTimeEq;
 
 use super::problem::{Problem, Result};
-use crate::domain::token::Scope;
+use crate::domain::token::{self, Scope};
+use crate::engine::Engine;
+use crate::store::Sign;
 
 #[derive(Debug, Clone)]
 pub struct Caller {
@@ -65,14 +69,18 @@ pub struct Access {
 }
 
 impl Access {
-    /// Who holds the credential in these headers.
-    pub async fn identify(&self, headers: &HeaderMap) -> Result<Caller> {
-        let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token =
-            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(unauthorized)?.1.trim();
-        bool::from(token.as_bytes().ct_eq(self.admin_token.as_bytes()))
-            .then(|| Caller::admin("admin"))
-            .ok_or_else(unauthorized)
+    /// Who holds the bearer token in these headers.
+    pub async fn identify(&self, engine: &Engine, headers: &HeaderMap) -> Result<Caller> {
+        self.holder(engine, &bearer_digest(headers)?).await
+    }
+
+    /// Who holds the token with this [`token::digest`].
+    pub async fn holder(&self, engine: &Engine, digest: &str) -> Result<Caller> {
+        if digest.as_bytes().ct_eq(token::digest(&self.admin_token).as_bytes()).into() {
+            return Ok(Caller::admin(token::ADMIN));
+        }
+        let token = engine.store.read().await?.token(digest).await?.ok_or_else(unauthorized)?;
+        Ok(Caller { name: token.name.into(), scopes: token.scopes.into() })
     }
 
     fn knows_host(&self, authority: &Authority) -> bool {
@@ -82,10 +90,36 @@ impl Access {
     }
 }
 
-pub async fn authenticate(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Result<Response> {
-    let caller = access.identify(request.headers()).await?;
+fn bearer_digest(headers: &HeaderMap) -> Result<String> {
+    let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let (_, secret) =
+        credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(unauthorized)?;
+    Ok(token::digest(secret))
+}
+
+/// Lets a known token in. Revoking it also ends its long polls and streams.
+pub async fn authenticate(
+    State((access, engine)): State<(Arc<Access>, Arc<Engine>)>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let digest = bearer_digest(request.headers())?;
+    let caller = access.holder(&engine, &digest).await?;
+    let is_revocable = *caller.name != *token::ADMIN;
     request.extensions_mut().insert(caller);
-    Ok(next.run(request).await)
+    if !is_revocable {
+        return Ok(next.run(request).await);
+    }
+    let mut revoked = Box::pin(async move { engine.sight(Sign::TokenGone, &digest).await });
+    let response = tokio::select! {
+        biased;
+        response = next.run(request) => response,
+        () = &mut revoked => return Err(unauthorized()),
+    };
+    Ok(response.map(|body| match body.size_hint().exact() {
+        Some(_) => body,
+        None => Body::from_stream(body.into_data_stream().take_until(revoked)),
+    }))
 }
 
 /// Stops DNS rebinding, by which a web page could reach a server on loopback.

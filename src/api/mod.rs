@@ -1,5 +1,6 @@
 //! The REST API. Registering a handler also registers its OpenAPI entry.
 
+mod audit;
 pub mod auth;
 mod checkpoints;
 pub mod decisions;
@@ -7,8 +8,11 @@ pub mod events;
 pub mod extract;
 mod health;
 pub mod problem;
+mod recipients;
 pub mod runs;
 mod steps;
+pub mod tokens;
+mod wakes;
 
 use std::sync::Arc;
 
@@ -44,6 +48,10 @@ fn guarded() -> Routes {
         .merge(checkpoints::routes())
         .merge(events::routes())
         .merge(decisions::routes())
+        .merge(wakes::routes())
+        .merge(recipients::routes())
+        .merge(tokens::routes())
+        .merge(audit::routes())
 }
 
 /// The document served at `/openapi.json`.
@@ -76,8 +84,8 @@ pub fn served(engine: Arc<Engine>, access: Arc<Access>, page: Router<Arc<Engine>
     let docs = SwaggerUi::new("/docs").config(utoipa_swagger_ui::Config::from("/openapi.json").validator_url("none"));
     let open =
         Router::from(health::routes()).route("/openapi.json", get(async || Json(document()))).merge(docs).merge(page);
-    let guarded =
-        Router::from(guarded()).route_layer(middleware::from_fn_with_state(access.clone(), auth::authenticate));
+    let guarded = Router::from(guarded())
+        .route_layer(middleware::from_fn_with_state((access.clone(), engine.clone()), auth::authenticate));
     with_problems(open.merge(guarded))
         .layer(middleware::from_fn_with_state(access, auth::check_host))
         .with_state(engine)

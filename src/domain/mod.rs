@@ -7,12 +7,14 @@ mod words;
 
 pub mod call;
 pub mod checks;
+pub mod csv;
 pub mod decision;
 pub mod event;
 pub mod files;
 pub mod gate;
 pub mod input;
 pub mod prompt;
+pub mod recipient;
 pub mod refusal;
 pub mod run;
 pub mod spec;

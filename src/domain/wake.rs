@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::decision::Decision;
 use super::spec::Notify;
@@ -11,6 +13,55 @@ use super::time::Time;
 
 /// Starts every generated id, so that no client can take one.
 pub const GENERATED_PREFIX: &str = "lg_";
+
+words! {
+    pub enum WakeStatus {
+        Undelivered = "undelivered",
+        Claimed = "claimed",
+        Delivered = "delivered",
+        /// Its decision was settled before it was delivered.
+        Withdrawn = "withdrawn",
+    }
+}
+
+/// A message to a recipient.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct Wake {
+    /// The same on every delivery.
+    pub id: String,
+    /// `decision_request`, `loop_done`, `next_iteration`, or a sender's own.
+    pub kind: String,
+    pub recipient: String,
+    pub run_id: Option<String>,
+    pub payload: Value,
+    pub status: WakeStatus,
+    pub created_at: Time,
+    pub delivered_at: Option<Time>,
+    /// Who claimed it last.
+    pub owner: Option<String>,
+    /// The latest pushes, oldest first.
+    pub attempts: Vec<Attempt>,
+    /// When a push that failed is tried again.
+    pub next_attempt_at: Option<Time>,
+    /// Confirms this claim. Only in the answer to a claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<String>,
+    /// See [`NewWake::subject`].
+    #[serde(skip)]
+    pub subject: Option<String>,
+}
+
+/// One try at pushing a wake.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    /// From 1.
+    pub number: u32,
+    pub at: Time,
+    /// The receiver's HTTP status, if it answered.
+    pub status: Option<u16>,
+    /// Null if it was accepted.
+    pub error: Option<String>,
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct NewWake {

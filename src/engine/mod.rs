@@ -6,11 +6,13 @@ mod driver;
 mod effects;
 mod faults;
 mod follow;
+mod lookout;
 mod ownership;
 mod runs;
 mod scheduler;
 mod upkeep;
 mod view;
+mod wakes;
 
 use std::collections::HashSet;
 use std::fs::DirBuilder;
@@ -95,6 +97,7 @@ pub struct Engine {
     pub hooks: Hooks,
     scopes: RwLock<HashSet<Scope>>,
     roster: Roster,
+    lookout: lookout::Lookout,
     /// Where people reach the page, with no slash at the end.
     base_url: RwLock<Arc<str>>,
     /// Cancelled when a shutdown begins.
@@ -127,6 +130,7 @@ impl Engine {
         let engine = Arc::new(Engine {
             scopes: RwLock::new((config.role == Role::Server).then_some(Scope::Lane(Lane::ANY)).into_iter().collect()),
             roster: Roster::default(),
+            lookout: lookout::Lookout::default(),
             base_url: RwLock::new(base_url.into()),
             stopping: CancellationToken::new(),
             out_of_grace: CancellationToken::new(),
@@ -141,6 +145,7 @@ impl Engine {
         }
         engine.background(upkeep::keep_tidy(engine.clone()));
         engine.background(scheduler::schedule(engine.clone()));
+        tokio::spawn(lookout::keep_watch(engine.clone()));
         let relay = engine.clone();
         tokio::spawn(async move { relay.out_of_grace.run_until_cancelled(relay.store.relay_changes()).await });
         Ok(engine)

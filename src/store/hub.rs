@@ -17,8 +17,10 @@ pub enum Topic {
     Due,
     /// Some run has changed its status, or a decision has.
     Runs,
-    /// A wake was added, for this recipient or, with `None`, for any.
-    Wakes(Option<String>),
+    /// There may be a new sign to see: a wake or a job on offer, an answer, a revoked token.
+    Offers,
+    /// A recipient was set or removed.
+    Recipients,
 }
 
 /// How far a run has come.

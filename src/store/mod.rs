@@ -7,14 +7,17 @@
 mod sql;
 
 mod append;
+mod claims;
 mod conn;
 mod decisions;
 mod hub;
 mod journal;
+mod recipients;
 mod runs;
 mod schedule;
 mod settings;
 mod sqlite;
+mod tokens;
 mod wakes;
 mod writer;
 
@@ -25,6 +28,7 @@ use std::sync::Arc;
 use sqlx::migrate::Migrator;
 
 pub use self::append::Append;
+pub use self::claims::{Claim, Sign};
 pub use self::conn::{Conn, Tx};
 pub use self::hub::{Head, Hub, Notice, Topic, Watch};
 pub use self::journal::EventRow;

@@ -1,0 +1,7 @@
+-- `digest` is the SHA-256 of the token, which itself is never stored.
+CREATE TABLE tokens (
+    pk     BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name   TEXT NOT NULL UNIQUE,
+    digest TEXT NOT NULL UNIQUE,
+    body   TEXT NOT NULL
+);

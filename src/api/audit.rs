@@ -1,0 +1,205 @@
+//! `/audit`: who approved what and when, and what ran with what outcome.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::stream::{self, StreamExt};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::auth::Caller;
+use super::extract::{Paging, Query};
+use super::problem::Result;
+use super::{Routes, Shared};
+use crate::domain::decision::{Choice, Decision, DecisionKind, DecisionStatus};
+use crate::domain::time::Time;
+use crate::domain::token::Scope;
+use crate::domain::{csv, text};
+use crate::engine::Engine;
+use crate::store::{self, Page, Window};
+
+const CSV_COLUMNS: [&str; 16] = [
+    "decided_at",
+    "decided_by",
+    "decision",
+    "run_id",
+    "queue",
+    "key",
+    "kind",
+    "status",
+    "asked_at",
+    "reason",
+    "action",
+    "hook",
+    "payload",
+    "note",
+    "ran",
+    "outcome",
+];
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(export_audit))
+}
+
+/// A decision that is no longer pending.
+#[derive(Serialize, ToSchema)]
+struct AuditEntry {
+    decided_at: Option<Time>,
+    /// A token's name, or `local:USER`. Null if it expired or became void unanswered.
+    decided_by: Option<String>,
+    decision: Option<Choice>,
+    run_id: Option<String>,
+    queue: Option<String>,
+    key: String,
+    kind: DecisionKind,
+    status: DecisionStatus,
+    asked_at: Time,
+    reason: String,
+    /// What was proposed.
+    #[schema(value_type = Value)]
+    action: Arc<Value>,
+    /// What the action was for, unless the action is itself a command.
+    hook: Option<String>,
+    #[schema(value_type = Value)]
+    payload: Arc<Value>,
+    note: Option<String>,
+    /// What was started: the action, or the edit that replaced it. Null if nothing was.
+    #[schema(value_type = Value)]
+    ran: Arc<Value>,
+    #[schema(value_type = Value)]
+    outcome: Arc<Value>,
+}
+
+impl From<Decision> for AuditEntry {
+    fn from(decision: Decision) -> Self {
+        let Decision {
+            decided_at,
+            decided_by,
+            run_id,
+            queue,
+            key,
+            kind,
+            status,
+            reason,
+            action,
+            payload,
+            note,
+            outcome,
+            ..
+        } = decision;
+        let ran = match (status, decision.decision) {
+            (DecisionStatus::Executing | DecisionStatus::Executed | DecisionStatus::Unknown, choice) => {
+                if choice == Some(Choice::Edit) { payload.clone() } else { action.clone() }
+            }
+            _ => Arc::default(),
+        };
+        let hook = decision.context["hook"].as_str().map(String::from);
+        let (asked_at, decision) = (decision.created_at, decision.decision);
+        AuditEntry {
+            decided_at,
+            decided_by,
+            decision,
+            run_id,
+            queue,
+            key,
+            kind,
+            status,
+            asked_at,
+            reason,
+            action,
+            hook,
+            payload,
+            note,
+            ran,
+            outcome,
+        }
+    }
+}
+
+impl AuditEntry {
+    fn cells(&self) -> [String; CSV_COLUMNS.len()] {
+        let fields = serde_json::json!(self);
+        CSV_COLUMNS.map(|column| match &fields[column] {
+            Value::Null => String::new(),
+            value => text::of_value(value).into_owned(),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum AuditFormat {
+    Json,
+    Csv,
+}
+
+#[derive(Clone, Copy, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct AuditQuery {
+    /// Only what was decided at this time or later.
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<Time>,
+    /// Only what was decided before this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    until: Option<Time>,
+    /// `csv`, like `Accept: text/csv`, gives all entries at once.
+    #[param(inline)]
+    format: Option<AuditFormat>,
+}
+
+impl AuditQuery {
+    fn admits(&self, decision: &Decision) -> bool {
+        let at = decision.decided_at.unwrap_or(decision.created_at);
+        !decision.is_pending()
+            && self.since.is_none_or(|since| at >= since)
+            && self.until.is_none_or(|until| at < until)
+    }
+
+    /// Reads on until the page is full or the register ends.
+    async fn page(&self, engine: &Engine, window: Window) -> store::Result<Page<AuditEntry>> {
+        let (mut items, mut after) = (Vec::new(), window.after);
+        loop {
+            let rest = Window { after, limit: window.limit - items.len() };
+            let Page { items: found, next } = engine.store.read().await?.decisions(None, None, rest).await?;
+            items.extend(found.into_iter().filter(|decision| self.admits(decision)).map(AuditEntry::from));
+            after = next.as_deref().and_then(|next| next.parse().ok());
+            if after.is_none() || items.len() == window.limit {
+                return Ok(Page { items, next });
+            }
+        }
+    }
+}
+
+/// Export the record of decisions, in the order they were asked
+#[utoipa::path(
+    get, path = "/audit", tag = "access", params(AuditQuery, Paging),
+    responses((status = OK, description = "The entries.", content((Page<AuditEntry> = "application/json"), (String = "text/csv"))))
+)]
+async fn export_audit(
+    State(engine): Shared,
+    caller: Caller,
+    Query(query): Query<AuditQuery>,
+    headers: HeaderMap,
+    window: Window,
+) -> Result<Response> {
+    caller.require(Scope::Read)?;
+    let accepts_csv = headers.get(header::ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"text/csv"));
+    if !query.format.map_or(accepts_csv, |format| format == AuditFormat::Csv) {
+        return Ok(Json(query.page(&engine, window).await?).into_response());
+    }
+    let pages = stream::try_unfold((engine, Some(window)), move |(engine, window)| async move {
+        let Some(window) = window else { return Ok::<_, store::Error>(None) };
+        let Page { items, next } = query.page(&engine, window).await?;
+        let rest = next.map(|next| Window { after: next.parse().ok(), ..window });
+        Ok(Some((csv::rows(items.iter().map(AuditEntry::cells)), (engine, rest))))
+    });
+    let body = Body::from_stream(stream::once(ready(Ok::<_, store::Error>(csv::rows([CSV_COLUMNS])))).chain(pages));
+    Ok(([(header::CONTENT_TYPE, csv::CONTENT_TYPE)], body).into_response())
+}
