@@ -1,6 +1,7 @@
 //! The promises under faults: kills, rival processes, runaway children and a full disk.
 
 mod approvals;
+mod crashes;
 mod disk;
 mod processes;
 mod rivals;
