@@ -4,3 +4,4 @@ mod agents;
 mod confinement;
 #[path = "../stories/support/mod.rs"]
 mod support;
+mod syncs;
