@@ -78,14 +78,24 @@ impl Client {
 
     /// The first `most` items of a list, over as many pages as that takes.
     pub async fn list<T: DeserializeOwned>(&self, path: &str, most: usize) -> anyhow::Result<Vec<T>> {
+        self.list_after(path, None, most).await
+    }
+
+    /// The same, from a cursor on.
+    pub async fn list_after<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        mut after: Option<String>,
+        most: usize,
+    ) -> anyhow::Result<Vec<T>> {
         let joint = if path.contains('?') { '&' } else { '?' };
-        let (mut items, mut after) = (Vec::new(), String::new());
+        let mut items = Vec::new();
         while items.len() < most {
-            let limit = (most - items.len()).min(1000);
-            let page: Page<T> = self.get(&format!("{path}{joint}limit={limit}{after}")).await?;
+            let window = [("limit", Some((most - items.len()).min(1000).to_string())), ("after", after)];
+            let page: Page<T> = self.get(&format!("{path}{joint}{}", serde_urlencoded::to_string(window)?)).await?;
             items.extend(page.items);
             let Some(next) = page.next else { break };
-            after = format!("&{}", serde_urlencoded::to_string([("after", next)])?);
+            after = Some(next);
         }
         Ok(items)
     }
@@ -155,6 +165,11 @@ impl Client {
 /// Whether the same request may work later, as when a server restarts.
 pub fn is_passing(error: &anyhow::Error) -> bool {
     error.is::<Unreachable>() || error.downcast_ref::<Problem>().is_some_and(|p| matches!(p.status, 429 | 502..=504))
+}
+
+/// Whether the API refused with one of these codes.
+pub fn has_code(error: &anyhow::Error, codes: &[&str]) -> bool {
+    error.downcast_ref::<Problem>().is_some_and(|problem| codes.contains(&problem.code.as_str()))
 }
 
 pub async fn whole(mut chunks: Chunks) -> anyhow::Result<Vec<u8>> {

@@ -10,6 +10,8 @@ use serde_json::{Map, Value, json};
 use super::exit::usage;
 use crate::domain::input::{Format, Invalid};
 
+pub const AGENTS: [&str; 4] = ["claude", "codex", "gemini", "opencode"];
+
 /// A value as TOML or JSON would have it, such as `5`, `false` or `{window = 4}`. Anything else is text.
 pub fn loose(text: &str) -> Result<Value, Infallible> {
     let as_toml = |_| Format::Toml.read::<Value>(&format!("value = {text}")).map(|mut table| table["value"].take());
@@ -83,7 +85,7 @@ pub struct SpecFlags {
     #[arg(long, visible_alias = "revise", value_name = "COMMAND", conflicts_with_all = ["agent", "model"])]
     act: Vec<String>,
     /// A coding agent does the work
-    #[arg(long, value_name = "NAME", value_parser = ["claude", "codex", "gemini", "opencode"])]
+    #[arg(long, value_name = "NAME", value_parser = AGENTS)]
     agent: Option<String>,
     /// The agent's model. Repeat it for a ladder, the cheapest first
     #[arg(long, value_name = "NAME")]

@@ -29,10 +29,6 @@ pub struct Global {
 }
 
 impl Global {
-    pub fn with_data(data: &std::path::Path) -> Global {
-        Global { data: Some(data.to_string_lossy().into()), ..Global::default() }
-    }
-
     pub fn data(&self) -> anyhow::Result<PathBuf> {
         let default = || dirs::data_dir().map(|folder| folder.join("loopgate"));
         let given = self.data.as_deref().filter(|data| !data.is_empty()).map(PathBuf::from);

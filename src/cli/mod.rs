@@ -5,17 +5,35 @@ pub mod term;
 #[macro_use]
 pub mod table;
 
+pub mod ask;
+mod attend;
+mod check;
 pub mod client;
+mod decide;
+mod demo;
 pub mod document;
 pub mod exit;
 pub mod flags;
 pub mod global;
+mod init;
+mod inspect;
+mod log_file;
+mod narrate;
+mod plan;
+mod question;
+mod run;
+mod screen;
+mod selftest;
 mod serve;
+mod signals;
 pub mod spec;
+mod steer;
+mod summary;
+mod wording;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::global::Global;
 
@@ -31,16 +49,80 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch a run repair a small broken project; it needs no key and no network
+    Demo,
+    /// Write a first spec for the project in this folder
+    Init(init::Init),
+    /// Check a spec, and show what it would do
+    Check(Box<check::Check>),
+    /// Start a run, and stay with it
+    Run(Box<run::Run>),
+    /// Go on with a paused, stopped or failed run, with higher limits if need be
+    Resume(Box<run::Resume>),
+    /// List runs, newest first
+    Ls(inspect::Ls),
+    /// Show a run, its steps and its decisions
+    Show(inspect::Show),
+    /// Print what a run's hooks and agents printed
+    Logs(inspect::Logs),
+    /// Show what a run has changed
+    Diff(inspect::Diff),
+    /// Put a run's files back as they were; this can be undone too
+    Restore(steer::Restore),
+    /// List what waits for a person
+    Decisions(decide::Decisions),
+    /// Answer a decision
+    Decide(decide::Decide),
+    /// Tell a run's next iterations something
+    Guide(steer::Guide),
+    /// Pause a run
+    Pause(steer::Pause),
+    /// End a run for good
+    Cancel(steer::Cancel),
+    /// Delete ended runs, with their logs and checkpoints
+    Rm(steer::Rm),
     /// Serve the REST API and the web page, and drive runs in the background
     Serve(serve::Serve),
+    /// Try the five guards in a temporary folder
+    Selftest,
+    /// Print the JSON Schema of a spec, for editors
+    Schema,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
     async fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         match self {
+            Command::Demo => demo::run(global).await,
+            Command::Init(command) => command.run(),
+            Command::Check(command) => command.run(global),
+            Command::Selftest => selftest::run().await,
+            Command::Schema => check::print_schema(),
+            Command::Completions { shell } => Ok(print_completions(shell)),
+            Command::Run(command) => command.run(global).await,
+            Command::Resume(command) => command.run(global).await,
+            Command::Ls(command) => command.run(global).await,
+            Command::Show(command) => command.run(global).await,
+            Command::Logs(command) => command.run(global).await,
+            Command::Diff(command) => command.run(global).await,
+            Command::Restore(command) => command.run(global).await,
+            Command::Decisions(command) => command.run(global).await,
+            Command::Decide(command) => command.run(global).await,
+            Command::Guide(command) => command.run(global).await,
+            Command::Pause(command) => command.run(global).await,
+            Command::Cancel(command) => command.run(global).await,
+            Command::Rm(command) => command.run(global).await,
             Command::Serve(command) => command.run(global).await,
         }
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> ExitCode {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "loopgate", &mut script);
+    term::raw(&script);
+    ExitCode::SUCCESS
 }
 
 pub fn main() -> ExitCode {

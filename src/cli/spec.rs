@@ -40,9 +40,14 @@ pub struct Sources {
 }
 
 impl SpecArgs {
-    pub fn load(&self) -> anyhow::Result<Loaded> {
+    /// The file to read, if any.
+    pub fn path(&self) -> Option<&Path> {
         let default = Some(Path::new(DEFAULT_FILE)).filter(|file| self.flags.verify.is_empty() && file.exists());
-        load(self.file.as_deref().or(self.config.as_deref()).or(default), &self.flags)
+        self.file.as_deref().or(self.config.as_deref()).or(default)
+    }
+
+    pub fn load(&self) -> anyhow::Result<Loaded> {
+        load(self.path(), &self.flags)
     }
 }
 
@@ -69,7 +74,7 @@ pub fn load(file: Option<&Path>, flags: &SpecFlags) -> anyhow::Result<Loaded> {
     Ok(Loaded { spec, sources })
 }
 
-/// Makes paths absolute. `workdir` starts at the spec file's folder, and defaults to the current one; the others start at `workdir`.
+/// Makes paths absolute. `workdir` starts at the spec file's folder, and defaults to the current one.
 pub fn place(spec: &mut Spec, file: Option<&Path>) -> anyhow::Result<()> {
     let here = std::env::current_dir().context("cannot find the current folder")?;
     // A pipe, as from `<(…)`, has no folder to speak of.
@@ -88,6 +93,10 @@ fn from_home(path: &Path) -> PathBuf {
 }
 
 impl Sources {
+    pub fn of_flags(overrides: Overrides) -> Sources {
+        Sources { document: None, overrides }
+    }
+
     /// The error to report: it names the flag, or points at the line.
     pub fn blame(&self, invalid: &Invalid) -> anyhow::Error {
         let in_file = || self.document.as_ref().map(|document| document.blame(invalid));

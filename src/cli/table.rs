@@ -20,7 +20,8 @@ pub fn cell(text: &str) -> Text {
     one_line(text, 200).into()
 }
 
-fn align(rows: Vec<Vec<Text>>, room: Option<usize>) -> Vec<Text> {
+/// The rows as lines, which fit in `room` columns if they can.
+pub fn align(rows: Vec<Vec<Text>>, room: Option<usize>) -> Vec<Text> {
     const NARROWEST: usize = 20;
 
     let width_of = |column| rows.iter().filter_map(|row| row.get(column)).map(Text::width).max();

@@ -1,0 +1,77 @@
+//! How a run stands, and what to do next.
+
+use super::flags::stop_flag;
+use super::term::{ACCENT, DIM, Text, paint, quoted};
+use super::{Global, question, table, wording};
+use crate::domain::run::Status;
+use crate::engine::RunView;
+
+pub fn headline(run: &RunView) -> Text {
+    let reason = match &run.pending {
+        Some(decision) => format!(": it waits for an answer to {}", decision.key),
+        None => run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default(),
+    };
+    let reason = reason.trim_end().replace('\n', "\n  ");
+    Text::from(format!("run {} ", run.id))
+        + wording::status(run.status)
+        + reason
+        + paint(DIM, format!("  [{}]", wording::totals(run)))
+}
+
+/// Commands that are worth running now, each with what it does.
+pub fn next_steps(global: &Global, run: &RunView) -> Vec<Text> {
+    let id = &run.id;
+    let mut steps = run.pending.as_ref().map(|decision| question::commands(global, decision)).unwrap_or_default();
+    let mut suggest = |words: String, effect: &str| steps.push((global.command(&words), effect.into()));
+    match (run.status, run.stop.as_deref()) {
+        (Status::Paused, _) if run.pending.is_some() => {
+            suggest(format!("resume {id}"), "answer it there, or go on once you have")
+        }
+        (Status::Paused | Status::Queued | Status::Waiting, _) | (Status::Stopped, Some("escalated")) => {
+            suggest(format!("resume {id}"), "go on");
+        }
+        (Status::Stopped, Some(stop)) => match higher_limit(run, stop) {
+            Some(limit) => suggest(format!("resume {id} {} {limit}", stop_flag(stop)), "go on with a higher limit"),
+            None => suggest(format!("resume {id} --guidance TEXT"), "go on, with a hint"),
+        },
+        (Status::Failed, _) => suggest(format!("resume {id}"), "try again, once the cause is mended"),
+        (Status::Running, _) => suggest(format!("logs {id} -f"), "watch it"),
+        (Status::Succeeded | Status::Cancelled | Status::Stopped, _) => {}
+    }
+    let changed =
+        run.last_step.as_ref().and_then(|step| step.files.as_ref()).is_some_and(|files| files.edits.is_some());
+    if changed {
+        suggest(format!("diff {id}"), "see what changed");
+        match &run.branch {
+            Some(branch) if run.status == Status::Succeeded => {
+                let elsewhere =
+                    run.spec.workdir.as_ref().filter(|folder| std::env::current_dir().ok().as_ref() != Some(folder));
+                let elsewhere = elsewhere.map(|folder| format!(" -C {}", quoted(&folder.to_string_lossy())));
+                steps.push((format!("git{} merge {branch}", elsewhere.unwrap_or_default()), "take the result".into()));
+            }
+            None if run.status.has_ended() => {
+                suggest(format!("restore {id} start"), "put your files back as they were")
+            }
+            _ => {}
+        }
+    }
+    let rows = steps
+        .into_iter()
+        .map(|(command, effect)| row![paint(ACCENT, format!("  {command}")), paint(DIM, format!("# {effect}"))]);
+    let branch = run.branch.iter().filter(|_| changed).map(|branch| wording::field("branch", branch));
+    branch.chain(table::align(rows.collect(), None)).collect()
+}
+
+/// A value that lets the run go on, for the limits that a resume does not start counting afresh.
+fn higher_limit(run: &RunView, stop: &str) -> Option<String> {
+    let limits = &run.spec.stop;
+    Some(match stop {
+        "max_iterations" => run.iterations.saturating_mul(2).to_string(),
+        "token_budget" => run.tokens_used.saturating_add(limits.token_budget()?.get()).to_string(),
+        "cost_budget" => {
+            format!("{:.2}", run.cost_usd.unwrap_or(*limits.cost_budget()?) + limits.cost_budget()?.max(0.01))
+        }
+        "timeout" => format!("{}s", (run.elapsed.0 + limits.timeout()?.0).as_secs() + 1),
+        _ => return None,
+    })
+}
