@@ -2,6 +2,7 @@
 
 mod agents;
 mod confinement;
+mod runners;
 #[path = "../stories/support/mod.rs"]
 mod support;
 mod syncs;

@@ -2,7 +2,9 @@
 
 mod agents;
 mod api;
+mod checks;
 mod faults;
 mod runs;
 mod support;
 mod vectors;
+mod workspaces;

@@ -4,6 +4,7 @@
 pub mod full_disk;
 mod home;
 mod mock;
+mod project;
 mod server;
 mod tether;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use self::home::Home;
 pub use self::mock::{Mock, Received};
+pub use self::project::{assert_succeeded, assert_tamper};
 pub use self::server::{Api, Reply, Server};
 pub use self::tether::Tether;
 
