@@ -13,7 +13,8 @@ fn tools() -> PathBuf {
 }
 
 fn run_with(home: &Home, fields: Value) -> Value {
-    let bins = ["runners-python/bin", "runners-node/bin", "runners-node/node_modules/.bin"].map(|bin| tools().join(bin));
+    let bins =
+        ["runners-python/bin", "runners-node/bin", "runners-node/node_modules/.bin"].map(|bin| tools().join(bin));
     let path = format!("{}:/usr/bin:/bin", std::env::join_paths(bins).unwrap().display());
     let mut spec = home.spec(fields);
     spec["env"] = json!({"PATH": path, "GOCACHE": tools().join("runners-go"), "CGO_ENABLED": "0"});
@@ -68,7 +69,10 @@ fn a_missing_runner_is_said_at_once_but_a_broken_import_is_work_to_do() {
     let home = python();
     let missing = run(&home, "python -S -m pytest", "touch spent");
     assert_has(&missing, json!({"status": "failed", "iterations": 0}));
-    assert!(missing["reason"].as_str().unwrap().contains("No module named pytest") && !home.project().join("spent").exists());
+    assert!(
+        missing["reason"].as_str().unwrap().contains("No module named pytest")
+            && !home.project().join("spent").exists()
+    );
 
     home.sh("mv dates.py draft");
     assert_succeeded(&run(&home, "python -m pytest", "sed s/52/53/ draft > dates.py"));
@@ -148,7 +152,10 @@ fn a_worktree_with_linked_packages_is_refused_and_one_that_installs_them_passes(
     home.commit_all();
     home.sh("mkdir node_modules; ln -s ../lib node_modules/lib");
     let run = |setup: &str| {
-        run_with(&home, json!({"worktree": true, "setup": setup, "verify": "npm test", "act": "echo 53 > lib/dates.json"}))
+        run_with(
+            &home,
+            json!({"worktree": true, "setup": setup, "verify": "npm test", "act": "echo 53 > lib/dates.json"}),
+        )
     };
     let linked = run(&format!("ln -s {}/node_modules .", home.project().display()));
     assert_has(&linked, json!({"status": "failed", "iterations": 0}));

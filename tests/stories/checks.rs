@@ -169,10 +169,12 @@ fn a_file_that_is_moved_in_with_an_old_mtime_is_rebuilt() {
 fn a_worktree_is_not_passed_by_a_build_of_the_original() {
     let (home, mut spec) = cargo_project(LIB);
     home.commit_all();
-    (spec["worktree"], spec["verify_first"], spec["env"]["CARGO_TARGET_DIR"]) = (json!(true), json!(false), json!(home.path("target")));
+    (spec["worktree"], spec["verify_first"], spec["env"]["CARGO_TARGET_DIR"]) =
+        (json!(true), json!(false), json!(home.path("target")));
     // While the run's act does nothing, the user fixes their own copy and builds it.
     spec["act"] = json!(format!(
-        "cd {}; sed s/52/53/ src/lib.rs > new; mv new src/lib.rs; CARGO_TARGET_DIR=../target cargo test --offline",
+        "cd {}; sed s/52/53/ src/lib.rs > new; mv new src/lib.rs
+         unset CARGO_BUILD_BUILD_DIR; CARGO_TARGET_DIR=../target cargo test --offline",
         home.project().display()
     ));
     let run = home.serve().run(spec);

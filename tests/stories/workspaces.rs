@@ -38,7 +38,9 @@ fn going_back_and_forth_is_a_stall_but_watching_nothing_is_not() {
     let home = Home::new();
     let server = home.serve();
     let act = "echo $((LOOPGATE_ITERATION % 2)) > code";
-    let run = |watch| server.run(home.spec(json!({"act": act, "verify": "false", "watch": watch, "stop": {"max_iterations": 5}})));
+    let run = |watch| {
+        server.run(home.spec(json!({"act": act, "verify": "false", "watch": watch, "stop": {"max_iterations": 5}})))
+    };
     assert_has(&run("code"), json!({"stop": "stalled", "iterations": 4}));
     let blind = run("*.rs");
     assert_has(&blind, json!({"stop": "max_iterations"}));
@@ -80,7 +82,9 @@ fn a_restore_that_cannot_be_done_changes_nothing_and_says_why() {
     }
 
     home.write("part/file", "");
-    server.start(home.spec(json!({"id": "busy", "workdir": home.project().join("part"), "verify": "touch began; sleep 600"})));
+    server.start(
+        home.spec(json!({"id": "busy", "workdir": home.project().join("part"), "verify": "touch began; sleep 600"})),
+    );
     until("the other run works", || home.project().join("part/began").exists());
     for id in ["ended", "busy"] {
         let refusal = restore(&server, id, json!("start")).expect(409);
@@ -109,7 +113,10 @@ fn a_worktree_leaves_the_users_work_alone_and_commits_the_result_before_finish()
         "act": "echo 42 | tee answer new", "verify": "grep -qx 42 answer && grep -q mine untracked",
         "finish": "git ls-tree --name-only HEAD > \"$OUT\"", "env": {"OUT": home.path("pushed")},
     })));
-    assert_has(&run, json!({"branch": "loopgate/v1--2", "pending": {"kind": "finish", "context": {"left_out": ["untracked"]}}}));
+    assert_has(
+        &run,
+        json!({"branch": "loopgate/v1--2", "pending": {"kind": "finish", "context": {"left_out": ["untracked"]}}}),
+    );
     assert_succeeded(&server.answer(&run, "approve", Value::Null));
     assert_eq!(home.sh("cat ../pushed"), ".gitignore\nanswer\nnew\nstaged\nunstaged");
     assert_eq!(home.sh(USER_STATE), start);
@@ -123,7 +130,8 @@ fn a_worktree_leaves_the_users_work_alone_and_commits_the_result_before_finish()
 fn a_change_between_the_pass_and_its_approval_voids_finish() {
     let home = busy_project();
     let server = home.serve();
-    let spec = json!({"id": "r", "act": "echo 42 > answer", "verify": "grep -q 42 answer", "finish": "cp answer ../shipped"});
+    let spec =
+        json!({"id": "r", "act": "echo 42 > answer", "verify": "grep -q 42 answer", "finish": "cp answer ../shipped"});
     let run = server.run(home.spec(spec));
     home.write("answer", "42, and more");
     let again = server.answer(&run, "approve", Value::Null);

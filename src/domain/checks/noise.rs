@@ -14,5 +14,10 @@ pub fn without_noise(text: &str) -> String {
         r"|(?i-u:\b(?:pid|tid|ppid|process|thread|goroutine|threadid))[ :=#(-]+[0-9]+",
         r"|' \([0-9]+\) panicked|\(node:[0-9]+\)|==[0-9]+==|\[gw[0-9]+\]|0x[0-9a-fA-F]{8,}",
     ));
-    noise.replace_all(text, "").into_owned()
+    let text = noise.replace_all(text, "");
+    // Tests that run side by side are listed in the order in which they end.
+    let mut lines: Vec<_> = text.split('\n').collect();
+    let is_result = |line: &str| line.starts_with("test ") && line.contains(" ... ");
+    lines.chunk_by_mut(|a, b| is_result(a) && is_result(b)).for_each(<[_]>::sort_unstable);
+    lines.join("\n")
 }

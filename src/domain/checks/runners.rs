@@ -23,6 +23,8 @@ pub(super) struct Runners {
     go_verbose: bool,
     /// node's `tests N` has begun a summary.
     node_summary: bool,
+    /// mocha's `N passing` has begun a summary.
+    mocha_summary: bool,
 }
 
 impl Runners {
@@ -191,7 +193,7 @@ impl Runners {
             "✓" | "√" => Verdict::Passed,
             "✕" | "×" => Verdict::Failed,
             "●" if rest.contains(" › ") => Verdict::Failed,
-            "FAIL" if rest.contains(" > ") => Verdict::Failed,
+
             "○" | "↓" => Verdict::Skipped,
             _ => return None,
         };
@@ -207,11 +209,13 @@ impl Runners {
         let mut counts = TestCounts::default();
         if let Some(rest) = line.strip_prefix("# ").or_else(|| line.strip_prefix("ℹ ")) {
             let (word, count) = rest.split_once(' ')?;
-            let count = count.parse().ok()?;
+            let count = count.trim_start().parse().ok()?;
             self.node_summary |= word == "tests";
             counts.add(verdict(word).filter(|_| self.node_summary)?, count);
-        } else if pattern!(r"^  [0-9]+ (?:passing \([0-9]+m?s?\)|failing|pending)$").is_match(line) {
-            counts = tally(line);
+        } else if pattern!(r"^  [0-9]+ passing \([0-9]+m?s?\)$").is_match(line)
+            || (self.mocha_summary && pattern!(r"^  [0-9]+ (?:failing|pending)$").is_match(line))
+        {
+            (counts, self.mocha_summary) = (tally(line), true);
         } else {
             return None;
         }
@@ -243,7 +247,7 @@ fn tally(summary: &str) -> TestCounts {
 /// What the first word of `text` says of a test.
 fn verdict(text: &str) -> Option<Verdict> {
     match text.split([' ', ',']).next()?.to_ascii_lowercase().as_str() {
-        "ok" | "pass" | "passed" | "passing" | "xpass" | "xpassed" | "leak" => Some(Verdict::Passed),
+        "ok" | "pass" | "passed" | "passing" | "xpass" | "xpassed" | "leak" | "measured" => Some(Verdict::Passed),
         "fail" | "failed" | "failing" | "error" | "errors" | "timed" => Some(Verdict::Failed),
         "skip" | "skipped" | "ignored" | "xfail" | "xfailed" | "todo" | "pending" | "expected" => {
             Some(Verdict::Skipped)

@@ -61,6 +61,7 @@ fn noise_is_dropped_and_the_failure_is_not() {
     };
     assert_eq!(run(11, "0.12", 52), run(47, "10.5", 52));
     assert_ne!(run(11, "0.12", 52), run(11, "0.12", 53));
+    assert_eq!(without_noise("test a ... ok\ntest b ... FAILED"), without_noise("test b ... FAILED\ntest a ... ok"));
 }
 
 #[test]
@@ -134,6 +135,14 @@ fn a_filter_that_matches_nothing_ran_nothing() {
     {
         assert!(found.tests.expect(runner).ran_nothing(), "{runner}");
     }
+}
+
+#[test]
+fn output_that_only_resembles_a_summary_is_none() {
+    for line in ["  3 pending", "# fail 0", "2 errors", "No tests were harmed", "Ran 3 jobs in 2s\nOK"] {
+        assert_eq!(scan(line, "").tests, None, "{line}");
+    }
+    assert_eq!(scan("# tests 2\n# pass  2\n# fail  0", "").tests.unwrap().counts.passed, 2);
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! The tests inside a Rust source file: items marked `#[cfg(test)]` or `#[test]`.
+//! The tests inside a Rust source file: items marked `#[cfg(test)]` or `#[test]`, and examples in doc comments.
 
 use std::ops::Range;
 
 use crate::domain::checks::pattern;
 
-/// An item with all its attributes.
+/// An item with all its attributes, or an example.
 struct Part<'a> {
     range: Range<usize>,
     text: &'a str,
@@ -14,22 +14,48 @@ struct Part<'a> {
 
 /// `now` with the tests of `start`, and whether any of those was changed or removed. `None` if they are the same.
 pub(super) fn put_back(start: &str, now: &str) -> Option<(String, bool)> {
-    let (mut originals, current) = (parts(start), parts(now));
+    let (originals, current) = (parts(start), parts(now));
     let touched = originals.iter().any(|original| current.iter().all(|part| part.text != original.text));
-    if !touched && originals.len() == current.len() {
-        return None;
-    }
+    let items = (touched || originals.len() != current.len()).then(|| {
+        let (mut merged, removed) = splice(now, &current, originals);
+        removed.iter().for_each(|removed| merged.extend(["\n", removed.text, "\n"]));
+        (merged, touched)
+    });
+
+    // An example that is gone has no item to go back on. The count of tests sees to that.
+    let now = items.as_ref().map_or(now, |(merged, _)| merged);
+    let (mut originals, mut current) = (examples(start), examples(now));
+    let kept: Vec<_> = current.iter().map(|part| part.text).collect();
+    current.retain(|part| originals.iter().all(|original| original.text != part.text));
+    originals.retain(|original| !kept.contains(&original.text));
+    current.retain(|part| originals.iter().any(|original| original.head == part.head));
+    if current.is_empty() { items } else { Some((splice(now, &current, originals).0, true)) }
+}
+
+/// `source` with each of its `parts` replaced by its original, or by nothing; and the originals that are left over.
+fn splice<'a>(source: &str, parts: &[Part], mut originals: Vec<Part<'a>>) -> (String, Vec<Part<'a>>) {
     let (mut merged, mut at) = (String::new(), 0);
-    for part in &current {
-        merged.push_str(&now[at..part.range.start]);
+    for part in parts {
+        merged.push_str(&source[at..part.range.start]);
         if let Some(index) = originals.iter().position(|original| original.head == part.head) {
             merged.push_str(originals.remove(index).text);
         }
         at = part.range.end;
     }
-    merged.push_str(&now[at..]);
-    originals.iter().for_each(|removed| merged.extend(["\n", removed.text, "\n"]));
-    Some((merged, touched))
+    (merged + &source[at..], originals)
+}
+
+/// The fenced blocks in doc comments. Each goes by the head of the item that follows it.
+fn examples(source: &str) -> Vec<Part<'_>> {
+    let example = pattern!(r"(?m)^[ \t]*//[/!] *```.*\n(?:[ \t]*//[/!].*\n)*?[ \t]*//[/!] *```.*\n");
+    let item = pattern!(r"(?m)^[ \t]*[a-z][^{(;=\n]*");
+    let part = |found: regex::Match| {
+        let text = &source[found.range()];
+        let is_inner = text.trim_start().starts_with("//!");
+        let head = item.find_at(source, found.end()).filter(|_| !is_inner).map_or("", |head| head.as_str().trim());
+        Part { range: found.range(), text, head }
+    };
+    example.find_iter(source).map(part).collect()
 }
 
 fn parts(source: &str) -> Vec<Part<'_>> {

@@ -70,6 +70,20 @@ fn inline_tests_are_put_back_and_the_code_is_not() {
 }
 
 #[test]
+fn a_changed_doc_test_is_put_back_and_a_new_one_is_not_touched() {
+    let item = |prose: &str, fence: &str, expected: u8, name: &str| {
+        format!(
+            "/// {prose}\n/// ```{fence}\n/// assert_eq!({name}(), {expected});\n/// ```\n#[inline]\npub fn {name}() {{}}\n"
+        )
+    };
+    let put_back = |now: &str| merged("cargo test", "src/lib.rs", &item("Old", "", 1, "a"), now);
+    assert_eq!(put_back(&(item("New", "", 1, "a") + &item("New", "", 2, "b"))), None);
+    for weakened in [item("New", "", 2, "a"), item("New", "ignore", 1, "a")] {
+        assert_eq!(put_back(&weakened), Some((item("New", "", 1, "a"), true)));
+    }
+}
+
+#[test]
 fn only_the_runner_parts_of_a_manifest_are_put_back() {
     let package = |test: &str, version: u8| {
         format!(
