@@ -164,8 +164,9 @@ impl Runners {
             return self.go(event["Output"].as_str()?.trim_end());
         }
         if let Some((word, rest)) = line.strip_prefix("--- ").and_then(|rest| rest.split_once(": ")) {
-            let verdict = verdict(word)?;
-            self.report.name(verdict, rest.split_once(" (")?.0);
+            // Only whole tests count. `-json` does not indent subtests.
+            let (verdict, name) = (verdict(word)?, rest.split(" (").next().filter(|name| !name.contains('/'))?);
+            self.report.name(verdict, name);
             self.report.counts.add(verdict, 1);
             self.go_verbose |= verdict != Verdict::Failed;
             return Some(());
