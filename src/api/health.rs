@@ -22,6 +22,6 @@ struct Health {
 /// Check the server and its store
 #[utoipa::path(get, path = "/healthz", tag = "server", security(()), responses((status = OK, description = "It is healthy.", body = Health)))]
 async fn check_health(State(engine): Shared) -> Result<Json<Health>> {
-    engine.store.read().await?.run_key("").await?;
+    engine.check_health().await?;
     Ok(Json(Health { status: "ok", version: env!("CARGO_PKG_VERSION") }))
 }

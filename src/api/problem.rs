@@ -65,7 +65,7 @@ impl From<store::Error> for Problem {
             store::Error::Conflict => {
                 Problem::new(StatusCode::CONFLICT, "changed_meanwhile", format!("{error}; try again"))
             }
-            store::Error::Database(_) => {
+            store::Error::Database(_) | store::Error::Undone(_) => {
                 Problem::new(StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", error.to_string())
             }
             store::Error::Unreadable(_) => {

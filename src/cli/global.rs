@@ -14,6 +14,7 @@ use super::term::quoted;
 use crate::domain::spec::check_url;
 use crate::engine::{Config, Engine, Role};
 use crate::hooks::client::is_local;
+use crate::store::DatabaseUrl;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Where")]
@@ -21,6 +22,9 @@ pub struct Global {
     /// The data folder [default: loopgate, in your data folder]
     #[arg(long, global = true, env = "LOOPGATE_DATA", value_name = "FOLDER")]
     data: Option<String>,
+    /// Keep the data in PostgreSQL: postgres://USER:PASSWORD@HOST/DATABASE
+    #[arg(long, global = true, env = "LOOPGATE_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<DatabaseUrl>,
     /// Talk to this server instead, with the token in LOOPGATE_TOKEN
     #[arg(long, global = true, env = "LOOPGATE_URL", hide_env_values = true)]
     url: Option<String>,
@@ -33,6 +37,11 @@ impl Global {
         let default = || dirs::data_dir().map(|folder| folder.join("loopgate"));
         let given = self.data.as_deref().filter(|data| !data.is_empty()).map(PathBuf::from);
         given.or_else(default).context("there is no home folder to keep data in; give --data")
+    }
+
+    pub fn config(&self, role: Role) -> anyhow::Result<Config> {
+        let database = self.database_url.clone().filter(|url| !url.is_blank());
+        Ok(Config { database, ..Config::new(self.data()?, role) })
     }
 
     /// The server to talk to, with no slash at the end.
@@ -58,7 +67,7 @@ impl Global {
         if self.url().is_some() {
             return Err(usage("this command works on the data folder; leave out --url and LOOPGATE_URL"));
         }
-        self.engine.get_or_try_init(async || Engine::start(Config::new(self.data()?, role)).await).await.cloned()
+        self.engine.get_or_try_init(async || Engine::start(self.config(role)?).await).await.cloned()
     }
 
     pub async fn close(&self) {
@@ -85,7 +94,9 @@ impl Global {
             Some(format!(" --{name} {}", quoted(value)))
         };
         let place = flag("url", &self.url, "LOOPGATE_URL").or_else(|| flag("data", &self.data, "LOOPGATE_DATA"));
-        format!("loopgate{} {words}", place.unwrap_or_default())
+        // The URL may hold a password, so it is left for the person to fill in.
+        let by_flag = self.database_url.is_some() && std::env::var_os("LOOPGATE_DATABASE_URL").is_none();
+        format!("loopgate{}{} {words}", place.unwrap_or_default(), if by_flag { " --database-url URL" } else { "" })
     }
 }
 

@@ -26,6 +26,9 @@ pub struct Serve {
     /// How long a shutdown waits for approved actions
     #[arg(long, default_value = "30s", value_name = "DURATION")]
     grace: Period,
+    /// With PostgreSQL: how long this server may be silent before its runs move to another
+    #[arg(long, env = "LOOPGATE_LEASE", default_value = "15s", value_name = "DURATION")]
+    lease: Period,
     /// How many hooks may run as processes at once
     #[arg(long, default_value = "128", value_name = "N")]
     max_processes: std::num::NonZeroUsize,
@@ -41,8 +44,9 @@ impl Serve {
         let address: SocketAddr = listener.local_addr()?;
         let config = Config {
             grace: self.grace.0,
+            lease: self.lease.0,
             max_processes: self.max_processes.get(),
-            ..Config::new(global.data()?, Role::Server)
+            ..global.config(Role::Server)?
         };
         let engine = Engine::start(config).await?;
         engine.set_base_url(&format!("http://{address}")).await?;

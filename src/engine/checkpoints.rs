@@ -126,6 +126,7 @@ impl Engine {
         run: &StoredRun,
         task: impl FnOnce(&Workspace, &Place) -> anyhow::Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.require_files_here(run)?;
         let (workspace, place) = (self.workspace_of(run), place_of(run)?.clone());
         blocking(move || task(&workspace, &place)).await
     }

@@ -1,5 +1,6 @@
 //! The task that drives one run: ask the state machine, commit, do it, and again.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ use super::{Engine, now};
 use crate::domain::run::{Done, Next, Run, Status, WORTH_SAVING};
 use crate::domain::time::Time;
 use crate::domain::usage::Usage;
-use crate::store::{self, Append, Head, RunKey, StoredRun, Watch};
+use crate::store::{self, Append, Head, RunKey, StoredRun, Tenure, Watch};
 
 /// The run is another node's now, or the process is exiting and cannot reach the store.
 struct Lost;
@@ -23,7 +24,8 @@ struct Lost;
 /// Keeps one run's state in step with its journal.
 struct Driver {
     engine: Arc<Engine>,
-    node: Arc<str>,
+    /// The one under which the run was claimed.
+    tenure: Arc<Tenure>,
     run: StoredRun,
     head: Watch<RunKey, Head>,
     /// Active time is counted up to here. This clock stands still while the machine sleeps.
@@ -34,8 +36,8 @@ struct Driver {
 pub(super) async fn drive(seat: Seat, run: StoredRun) {
     let engine = seat.engine.clone();
     let mut effects = Effects::new(engine.clone(), &run);
-    let (head, node) = (engine.store.hub().watch_run(run.key), run.state().owner.as_deref().unwrap_or_default().into());
-    let mut driver = Driver { engine, node, run, head, counted_to: Instant::now(), has_looked: false };
+    let (head, tenure) = (engine.store.hub().watch_run(run.key), engine.store.tenure());
+    let mut driver = Driver { engine, tenure, run, head, counted_to: Instant::now(), has_looked: false };
     if driver.run_until_rest(&mut effects).await.is_err() {
         tracing::debug!(run = driver.run.id(), "no longer this process's to drive");
     }
@@ -45,13 +47,16 @@ pub(super) async fn drive(seat: Seat, run: StoredRun) {
 
 impl Driver {
     async fn run_until_rest(&mut self, effects: &mut Effects) -> Result<(), Lost> {
+        self.check_owner()?;
         let mut done: Option<Done> = None;
-        let (stopping, mut interrupt) = (self.engine.stopping.clone(), CancellationToken::new());
+        let (stopping, tenure) = (self.engine.stopping.clone(), self.tenure.clone());
+        let mut interrupt = tenure.lost.child_token();
         let (meter, mut metered) = watch::channel(Usage::default());
         loop {
             let next = self.commit(|run, now| {
                 done.iter().for_each(|done| run.absorb(done.clone(), now));
-                if stopping.is_cancelled() && run.status() == Status::Running {
+                // Without its lease it still hands in what it knows. The fence refuses that if the run has moved.
+                if (stopping.is_cancelled() || !tenure.holds()) && run.status() == Status::Running {
                     run.release(false, "", now);
                 }
                 run.advance(now)
@@ -60,15 +65,21 @@ impl Driver {
             done = match next {
                 Next::Rest => return Ok(()),
                 Next::Commit => None,
+                _ if !tenure.holds() => None,
                 effect => {
                     let facts = effects.facts(&self.run);
-                    let performing = effects.perform(effect, facts, &interrupt, &meter);
+                    let mut performing = pin!(effects.perform(effect, facts, &interrupt, &meter));
+                    // A hook that was waiting to start or retry must learn of a freeze before it goes on.
+                    let performing = poll_fn(|context| {
+                        tenure.holds();
+                        performing.as_mut().poll(context)
+                    });
                     Some(self.attend(performing, &interrupt, &mut metered).await?)
                 }
             };
             metered.mark_unchanged();
             if interrupt.is_cancelled() {
-                interrupt = CancellationToken::new();
+                interrupt = tenure.lost.child_token();
             }
         }
     }
@@ -202,7 +213,7 @@ impl Driver {
     }
 
     fn check_owner(&self) -> Result<(), Lost> {
-        let mine = self.run.state().owner.as_deref() == Some(&self.node) && self.head.latest() != Head::GONE;
+        let mine = self.run.state().owner.as_deref() == Some(&self.tenure.node) && self.head.latest() != Head::GONE;
         if mine { Ok(()) } else { Err(Lost) }
     }
 }

@@ -6,6 +6,7 @@ mod driver;
 mod effects;
 mod faults;
 mod follow;
+mod hosts;
 mod lookout;
 mod ownership;
 mod runs;
@@ -19,7 +20,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use parking_lot::RwLock;
@@ -36,7 +37,7 @@ use crate::domain::refusal::Refusal;
 use crate::domain::run::Lane;
 use crate::domain::time::Time;
 use crate::hooks::{self, Hooks};
-use crate::store::{self, Scope, Store, Topic};
+use crate::store::{self, DatabaseUrl, Membership, Scope, Store, Topic};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -51,6 +52,12 @@ pub enum Error {
     Store(#[from] store::Error),
     #[error("{0:#}")]
     Other(#[from] anyhow::Error),
+}
+
+impl store::Failure for Error {
+    fn is_undone(&self) -> bool {
+        matches!(self, Error::Store(error) if error.is_undone())
+    }
 }
 
 impl From<Invalid> for Error {
@@ -76,6 +83,10 @@ pub enum Role {
 #[derive(Debug, Clone)]
 pub struct Config {
     pub data: PathBuf,
+    /// PostgreSQL, in place of the SQLite file in the data folder.
+    pub database: Option<DatabaseUrl>,
+    /// On PostgreSQL, how long this process may be silent before its runs move.
+    pub lease: Duration,
     pub role: Role,
     /// How many hooks may run as processes at once.
     pub max_processes: usize,
@@ -87,7 +98,15 @@ pub struct Config {
 
 impl Config {
     pub fn new(data: PathBuf, role: Role) -> Config {
-        Config { data, role, max_processes: 128, max_runs: 20_000, grace: Duration::from_secs(30) }
+        Config {
+            data,
+            database: None,
+            lease: Duration::from_secs(15),
+            role,
+            max_processes: 128,
+            max_runs: 20_000,
+            grace: Duration::from_secs(30),
+        }
     }
 }
 
@@ -98,6 +117,8 @@ pub struct Engine {
     scopes: RwLock<HashSet<Scope>>,
     roster: Roster,
     lookout: lookout::Lookout,
+    /// The last check of the store, and when it ended.
+    health: tokio::sync::Mutex<Option<(Instant, store::Result<()>)>>,
     /// Where people reach the page, with no slash at the end.
     base_url: RwLock<Arc<str>>,
     /// Cancelled when a shutdown begins.
@@ -119,18 +140,27 @@ impl Engine {
         config.data = created
             .and_then(|()| config.data.canonicalize())
             .with_context(|| format!("cannot create the data folder {}", config.data.display()))?;
-        let store = Store::open(&config.data).await?;
-        let hooks = Hooks::new(hooks::Options {
+        let serves = config.role == Role::Server;
+        let postgres = config.database.as_ref().map(|url| Membership { url, lease: config.lease, serves });
+        let store = Store::open(&config.data, postgres).await?;
+        let mut hooks = Hooks::new(hooks::Options {
             data: config.data.clone(),
             max_processes: config.max_processes,
             node_lock: store.node_lock(),
         })?;
+        if let Some(chunks) = store.chunks() {
+            hooks = hooks.with_log_store(Arc::new(hosts::SharedLogs(chunks)));
+            store.skip_past(&hosts::local_keys(&config.data, &["scratch", "checkpoints", "worktrees"])).await?;
+        }
+        let lanes = [Lane::ANY].into_iter().chain(store.host().map(Lane::host));
+        let scopes = RwLock::new(lanes.filter(|_| serves).map(Scope::Lane).collect());
         let base_url =
             store.read().await?.setting(BASE_URL_SETTING).await?.unwrap_or_else(|| "http://127.0.0.1:7700".into());
         let engine = Arc::new(Engine {
-            scopes: RwLock::new((config.role == Role::Server).then_some(Scope::Lane(Lane::ANY)).into_iter().collect()),
+            scopes,
             roster: Roster::default(),
             lookout: lookout::Lookout::default(),
+            health: Default::default(),
             base_url: RwLock::new(base_url.into()),
             stopping: CancellationToken::new(),
             out_of_grace: CancellationToken::new(),
@@ -139,6 +169,8 @@ impl Engine {
             store,
             hooks,
         });
+        let relay = engine.clone();
+        tokio::spawn(async move { relay.out_of_grace.run_until_cancelled(relay.store.stay_in_touch()).await });
         if engine.config.role != Role::Server {
             // A command reports at once, and must not show a dead process's run as running. It can still read a full disk.
             engine.tidy().await.unwrap_or_else(|error| tracing::warn!("{error}"));
@@ -146,8 +178,6 @@ impl Engine {
         engine.background(upkeep::keep_tidy(engine.clone()));
         engine.background(scheduler::schedule(engine.clone()));
         tokio::spawn(lookout::keep_watch(engine.clone()));
-        let relay = engine.clone();
-        tokio::spawn(async move { relay.out_of_grace.run_until_cancelled(relay.store.relay_changes()).await });
         Ok(engine)
     }
 
@@ -175,6 +205,18 @@ impl Engine {
         self.out_of_grace.cancel();
         if finished || tokio::time::timeout(LAST_CALL, self.tasks.wait()).await.is_ok() {
             self.store.close().await;
+        }
+    }
+
+    /// Whether the store takes a write now. Anyone may ask, so callers share one check, a few times a second at most.
+    pub async fn check_health(&self) -> store::Result<()> {
+        let mut last = self.health.lock().await;
+        match &*last {
+            Some((ended, result)) if ended.elapsed() < Duration::from_millis(250) => result.clone(),
+            _ => {
+                let result = self.store.check().await;
+                last.insert((Instant::now(), result)).1.clone()
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::faults::crash_point;
 use super::{Engine, Error, Result, RunView, driver, now};
-use crate::domain::run::Run;
+use crate::domain::run::{Lane, Run};
 use crate::domain::time::Time;
 use crate::store::{self, RunKey, Scope, StoredRun, Topic, Tx};
 
@@ -64,7 +64,8 @@ impl Engine {
     /// How many more runs it may drive.
     pub(super) fn room(&self) -> usize {
         let seats = self.roster.seats.lock();
-        let room = if self.stopping.is_cancelled() { 0 } else { self.config.max_runs.saturating_sub(seats.len()) };
+        let is_out = self.stopping.is_cancelled() || !self.store.tenure().holds();
+        let room = if is_out { 0 } else { self.config.max_runs.saturating_sub(seats.len()) };
         self.roster.was_full.fetch_or(room == 0, Ordering::Relaxed);
         room
     }
@@ -75,12 +76,13 @@ impl Engine {
     }
 
     /// Whether to claim a run in the commit that makes it due. Runs that take turns go through the
-    /// scheduler instead, which serves them in order.
+    /// scheduler instead, which serves them in order, and so do those that servers share out.
     pub(super) fn takes_at_once(&self, run: &Run, key: Option<RunKey>, now: Time) -> bool {
         let scopes = self.scopes.read();
         let in_scope = scopes.contains(&Scope::Lane(run.origin.lane.clone()))
             || key.is_some_and(|key| scopes.contains(&Scope::Run(key)));
-        in_scope && run.is_due(now) && !run.takes_turns() && self.room() > 0
+        let is_shared = run.origin.lane == Lane::ANY && self.store.has_peers();
+        in_scope && run.is_due(now) && !run.takes_turns() && !is_shared && self.room() > 0
     }
 
     /// Notes that a commit that claimed a run gave no answer, so it may have been made.
@@ -102,11 +104,14 @@ impl Engine {
         self.see_through(async move {
             let mut tries = 0;
             loop {
-                let mut tx = engine.store.begin().await?;
-                if tries >= POLITE_TRIES {
-                    tx.lock_journal().await?;
-                }
-                match engine.amend_in(tx, &which, &change).await {
+                let amending = store::retrying(|| async {
+                    let mut tx = engine.store.begin().await?;
+                    if tries >= POLITE_TRIES {
+                        tx.lock_journal().await?;
+                    }
+                    engine.amend_in(tx, &which, &change).await
+                });
+                match amending.await {
                     Err(Error::Store(store::Error::Conflict)) if tries < 2 * POLITE_TRIES => tries += 1,
                     result => return result,
                 }

@@ -7,7 +7,7 @@ use super::faults::crash_point;
 use super::{Engine, Error, Result, Role, RunView, Which, now};
 use crate::domain::input::Invalid;
 use crate::domain::refusal::Refusal;
-use crate::domain::run::{Intent, Lane, Origin, Resume, Run, Status};
+use crate::domain::run::{Intent, Origin, Resume, Run, Status};
 use crate::domain::spec::Spec;
 use crate::domain::text;
 use crate::store::{self, Append, Page, RunFilter, RunKey, Scope, StoredRun, Window};
@@ -49,7 +49,7 @@ impl Engine {
     pub async fn create_run(self: &Arc<Self>, NewRun { spec, by, request_key }: NewRun) -> Result<Created> {
         let spec = Arc::new(self.freeze(spec)?);
         let id = spec.id.clone().unwrap_or_else(generate_id);
-        let lane = if self.config.role == Role::Foreground { Lane::shell(&format!("runs/{id}")) } else { Lane::ANY };
+        let lane = self.lane_for(&spec, &format!("runs/{id}"));
         if lane.is_shell() {
             self.take_on(Scope::Lane(lane.clone()));
         }
@@ -155,7 +155,9 @@ impl Engine {
 
     /// Makes this process willing to drive a run that it did not create.
     pub async fn adopt_run(&self, id: &str) -> Result<()> {
-        self.take_on(Scope::Run(self.run_key(id).await?));
+        let run = self.load_run(id).await?;
+        self.require_files_here(&run)?;
+        self.take_on(Scope::Run(run.key));
         Ok(())
     }
 

@@ -8,7 +8,8 @@ use futures_util::future::join_all;
 
 use super::faults::crash_point;
 use super::{Engine, Result, now};
-use crate::store::{self, DueRun, RunKey, Topic};
+use crate::domain::run::Lane;
+use crate::store::{self, DueRun, RunKey, Scope, Topic};
 
 const CLAIMS_AT_ONCE: usize = 256;
 /// Timers do not count a machine's sleep, and a notice can be lost, so it never waits longer.
@@ -32,7 +33,11 @@ async fn claim_due_runs(engine: &Arc<Engine>) -> Result<Duration> {
     let (scopes, limit) = (engine.scopes.read().clone(), engine.room().min(CLAIMS_AT_ONCE));
     let mut runs: Vec<DueRun> = Vec::new();
     for scope in &scopes {
-        runs.extend(engine.store.read().await?.due_runs(scope, limit).await?);
+        let mut due = engine.store.read().await?.due_runs(scope, limit).await?;
+        if *scope == Scope::Lane(Lane::ANY) {
+            engine.defer_to_peers(&mut due);
+        }
+        runs.extend(due);
     }
     runs.sort_unstable_by_key(|run| (run.due_at, run.key));
     let now = now();

@@ -53,10 +53,12 @@ impl Engine {
     }
 
     async fn free(self: &Arc<Self>, key: RunKey, former_owner: Arc<str>) -> Result<()> {
+        const CAVEAT: &str = "; that server was frozen or cut off if it did not die, and may still act";
+        let caveat = if self.store.may_still_act(&former_owner) { CAVEAT } else { "" };
         self.mend_files(key, &former_owner).await;
         self.nudge(key, move |run, now| {
             if run.state().owner.as_deref() == Some(&former_owner) {
-                run.release(true, "", now);
+                run.release(true, caveat, now);
             }
         })
         .await

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sqlx::pool::PoolConnection;
-use sqlx::{AssertSqlSafe, PgConnection, Postgres, Sqlite, SqliteConnection};
+use sqlx::{AssertSqlSafe, Sqlite, SqliteConnection};
 use tokio::sync::OwnedMutexGuard;
 
 use super::hub::{Hub, Notice};
 use super::sql::{Param, Row, Sql};
-use super::{Error, Result};
+use super::{Error, Result, postgres};
 
 /// How long a write waits for other processes to leave the SQLite file.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
@@ -22,12 +22,12 @@ pub(super) const ROWS_PER_STATEMENT: usize = 64;
 pub enum Conn {
     SqliteWriter(OwnedMutexGuard<SqliteConnection>),
     SqliteReader(PoolConnection<Sqlite>),
-    Postgres(PoolConnection<Postgres>),
+    Postgres(postgres::Connection),
 }
 
 enum Link<'c> {
     Sqlite(&'c mut SqliteConnection),
-    Postgres(&'c mut PgConnection),
+    Postgres(&'c mut postgres::Connection),
 }
 
 /// Binds a statement for either driver. `$text` adapts text to what the database can hold.
@@ -41,6 +41,10 @@ macro_rules! bind {
             Param::Bytes(value) => query.bind(*value),
         })
     };
+}
+
+fn postgres_statement<'q>(sql: &'q Sql) -> postgres::Statement<'q> {
+    bind!(for_postgres(&sql.text), sql.params, without_nul)
 }
 
 fn for_postgres(text: &str) -> String {
@@ -74,10 +78,7 @@ impl Conn {
                     .execute(conn)
                     .await
                     .map(|done| done.rows_affected()),
-                Link::Postgres(conn) => bind!(for_postgres(&sql.text), sql.params, without_nul)
-                    .execute(conn)
-                    .await
-                    .map(|done| done.rows_affected()),
+                Link::Postgres(conn) => return Ok(conn.run(|| postgres_statement(&sql)).await?.changed),
             };
             match result {
                 // SQLite's own waiting backs off to 100 ms, in which a busy rival would starve this one.
@@ -91,12 +92,12 @@ impl Conn {
     pub(super) async fn all(&mut self, sql: Sql<'_>) -> Result<Vec<Row>> {
         Ok(match self.link() {
             Link::Sqlite(conn) => {
-                bind!(sql.text.as_ref(), sql.params, std::convert::identity).map(Row::Sqlite).fetch_all(conn).await
+                bind!(sql.text.as_ref(), sql.params, std::convert::identity).map(Row::Sqlite).fetch_all(conn).await?
             }
             Link::Postgres(conn) => {
-                bind!(for_postgres(&sql.text), sql.params, without_nul).map(Row::Postgres).fetch_all(conn).await
+                conn.run(|| postgres_statement(&sql)).await?.rows.into_iter().map(Row::Postgres).collect()
             }
-        }?)
+        })
     }
 
     pub(super) async fn one(&mut self, sql: Sql<'_>) -> Result<Option<Row>> {
@@ -159,6 +160,7 @@ fn is_busy(error: &sqlx::Error) -> bool {
 
 /// A write transaction. On SQLite it holds the one writer, so do nothing slow inside it, and do not
 /// call [`Store::append`](super::Store::append). Dropping it rolls back.
+/// On PostgreSQL others run beside it, so lock what it reads in order to change.
 pub struct Tx {
     conn: Option<Conn>,
     hub: Arc<Hub>,
@@ -167,10 +169,12 @@ pub struct Tx {
 
 impl Tx {
     pub(super) async fn begin(conn: Conn, hub: Arc<Hub>) -> Result<Tx> {
-        // A deferred transaction that upgrades can fail as busy without waiting.
-        let begin = if conn.is_postgres() { "BEGIN" } else { "BEGIN IMMEDIATE" };
         let mut tx = Tx { conn: Some(conn), hub, notices: Vec::new() };
-        tx.execute(sql!(begin)).await?;
+        match tx.link() {
+            Link::Postgres(conn) => conn.begin().await?,
+            // A deferred transaction that upgrades can fail as busy without waiting.
+            Link::Sqlite(_) => drop(tx.execute(sql!("BEGIN IMMEDIATE")).await?),
+        }
         Ok(tx)
     }
 
@@ -180,9 +184,12 @@ impl Tx {
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        self.execute(sql!("COMMIT")).await?;
+        match self.link() {
+            Link::Postgres(conn) => conn.commit().await?,
+            Link::Sqlite(_) => drop(self.execute(sql!("COMMIT")).await?),
+        }
         self.conn = None;
-        self.hub.publish(self.notices.drain(..));
+        self.hub.announce(self.notices.drain(..));
         Ok(())
     }
 }

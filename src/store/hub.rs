@@ -1,17 +1,18 @@
 //! Tells this process's tasks that something in the store has changed. A notice only makes a reader
 //! look sooner: subscribe first, then read the database.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
 
 use super::RunKey;
 use crate::domain::run::Status;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Topic {
     /// A run may have become ready to be driven.
     Due,
@@ -24,7 +25,7 @@ pub enum Topic {
 }
 
 /// How far a run has come.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub seq: u64,
     pub status: Status,
@@ -35,7 +36,7 @@ impl Head {
     pub const GONE: Head = Head { seq: u64::MAX, status: Status::Cancelled };
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Notice {
     Run(RunKey, Head),
     Topic(Topic),
@@ -53,9 +54,22 @@ type Channels<K, V> = Arc<Mutex<HashMap<K, watch::Sender<V>>>>;
 pub struct Hub {
     runs: Channels<RunKey, Head>,
     topics: Channels<Topic, ()>,
+    /// Set if other processes must be told of this one's commits.
+    unsent: Option<Mutex<Unsent>>,
+    has_unsent: Notify,
+}
+
+#[derive(Default)]
+struct Unsent {
+    runs: HashMap<RunKey, Head>,
+    topics: HashSet<Topic>,
 }
 
 impl Hub {
+    pub(super) fn relayed() -> Hub {
+        Hub { unsent: Some(Mutex::default()), ..Hub::default() }
+    }
+
     pub fn watch_run(&self, run: RunKey) -> Watch<RunKey, Head> {
         Watch::new(&self.runs, run)
     }
@@ -77,6 +91,35 @@ impl Hub {
                 }
             }
         }
+    }
+
+    /// Publishes what a commit has changed, to other processes too.
+    pub(super) fn announce(&self, notices: impl IntoIterator<Item = Notice>) {
+        let Some(unsent) = &self.unsent else { return self.publish(notices) };
+        let mut unsent = unsent.lock();
+        self.publish(notices.into_iter().inspect(|notice| match notice {
+            Notice::Run(run, head) => {
+                let known = unsent.runs.entry(*run).or_default();
+                *known = std::cmp::max_by_key(*known, *head, |head| head.seq);
+            }
+            Notice::Topic(topic) => drop(unsent.topics.insert(topic.clone())),
+        }));
+        if !unsent.runs.is_empty() || !unsent.topics.is_empty() {
+            self.has_unsent.notify_one();
+        }
+    }
+
+    pub(super) async fn until_unsent(&self) {
+        self.has_unsent.notified().await;
+    }
+
+    pub(super) fn take_unsent(&self) -> Vec<Notice> {
+        let Unsent { runs, topics } =
+            self.unsent.as_ref().map(|unsent| std::mem::take(&mut *unsent.lock())).unwrap_or_default();
+        runs.into_iter()
+            .map(|(run, head)| Notice::Run(run, head))
+            .chain(topics.into_iter().map(Notice::Topic))
+            .collect()
     }
 
     /// For when another process has written, and anything may have changed.

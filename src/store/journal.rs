@@ -10,7 +10,7 @@ use crate::domain::time::Time;
 
 const LAST_SEQ: u64 = u32::MAX as u64;
 
-/// An event's primary key.
+/// An event's primary key. It leaves out the key's high bits, which on PostgreSQL mark the database.
 pub(super) fn position(run: RunKey, seq: u64) -> i64 {
     (run << 32) + seq.min(LAST_SEQ).cast_signed()
 }

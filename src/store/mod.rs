@@ -12,11 +12,14 @@ mod conn;
 mod decisions;
 mod hub;
 mod journal;
+mod node;
+mod postgres;
 mod recipients;
 mod runs;
 mod schedule;
 mod settings;
 mod sqlite;
+mod tenure;
 mod tokens;
 mod wakes;
 mod writer;
@@ -24,6 +27,7 @@ mod writer;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sqlx::migrate::Migrator;
 
@@ -32,9 +36,11 @@ pub use self::claims::{Claim, Sign};
 pub use self::conn::{Conn, Tx};
 pub use self::hub::{Head, Hub, Notice, Topic, Watch};
 pub use self::journal::EventRow;
+pub use self::postgres::{Chunks, DatabaseUrl, Membership};
 pub use self::runs::{RunFilter, StoredRun};
 pub use self::schedule::{DueRun, Scope};
 pub use self::sql::{Page, Window};
+pub use self::tenure::Tenure;
 use self::writer::Writer;
 
 /// A run's internal id. Unlike the id that users see, it is never reused.
@@ -49,8 +55,40 @@ pub enum Error {
     Conflict,
     #[error("the database failed: {0}")]
     Database(Arc<sqlx::Error>),
+    /// PostgreSQL broke off the transaction, over a deadlock or a cut connection. Nothing was written.
+    #[error("the database broke off the change: {0}")]
+    Undone(Arc<sqlx::Error>),
     #[error("stored data cannot be read: {0}")]
     Unreadable(String),
+}
+
+impl Error {
+    fn lease_lost() -> Error {
+        sqlx::Error::Io(std::io::Error::other("this process has lost its lease")).into()
+    }
+}
+
+/// An error that may be, or wrap, [`Error::Undone`].
+pub trait Failure {
+    fn is_undone(&self) -> bool;
+}
+
+impl Failure for Error {
+    fn is_undone(&self) -> bool {
+        matches!(self, Error::Undone(_))
+    }
+}
+
+/// Runs a transaction, again if the database broke it off.
+pub async fn retrying<T, E: Failure, F: Future<Output = Result<T, E>>>(transaction: impl Fn() -> F) -> Result<T, E> {
+    for tries in 1..8 {
+        match transaction().await {
+            Err(error) if error.is_undone() => {}
+            result => return result,
+        }
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 * tries))).await;
+    }
+    transaction().await
 }
 
 impl From<sqlx::Error> for Error {
@@ -70,6 +108,7 @@ impl From<serde_json::Error> for Error {
 
 enum Backend {
     Sqlite(sqlite::Database),
+    Postgres(Box<postgres::Database>),
 }
 
 /// The database and the hub: what the writer task shares with the store.
@@ -82,17 +121,26 @@ impl Shared {
     async fn read(&self) -> Result<Conn> {
         match &self.backend {
             Backend::Sqlite(database) => database.reader().await,
+            Backend::Postgres(database) => Ok(database.reader()),
         }
     }
 
     async fn write(&self) -> Result<Conn> {
         match &self.backend {
             Backend::Sqlite(database) => Ok(database.writer().await),
+            Backend::Postgres(database) => Ok(database.writer()),
         }
     }
 
     async fn begin(&self) -> Result<Tx> {
         Tx::begin(self.write().await?, self.hub.clone()).await
+    }
+
+    /// For when another process may have changed anything.
+    async fn rescan(&self) -> Result<()> {
+        self.hub.publish(self.read().await?.heads(&self.hub.watched_runs()).await?);
+        self.hub.publish_all_topics();
+        Ok(())
     }
 }
 
@@ -103,10 +151,15 @@ pub struct Store {
 }
 
 impl Store {
-    /// Creates and migrates the database if need be.
-    pub async fn open(data: &Path) -> anyhow::Result<Store> {
-        let backend = Backend::Sqlite(sqlite::Database::open(data).await?);
-        let shared = Arc::new(Shared { backend, hub: Arc::default() });
+    /// Creates and migrates the database if need be. Without `postgres` it is SQLite, in the data folder.
+    pub async fn open(data: &Path, postgres: Option<Membership<'_>>) -> anyhow::Result<Store> {
+        let (backend, hub) = match postgres {
+            Some(membership) => {
+                (Backend::Postgres(Box::new(postgres::Database::open(data, membership).await?)), Hub::relayed())
+            }
+            None => (Backend::Sqlite(sqlite::Database::open(data).await?), Hub::default()),
+        };
+        let shared = Arc::new(Shared { backend, hub: Arc::new(hub) });
         Ok(Store { writer: Writer::start(shared.clone()), shared })
     }
 
@@ -134,40 +187,103 @@ impl Store {
         Ok(watch)
     }
 
-    /// The name under which this process owns runs.
-    pub fn node(&self) -> Arc<str> {
+    fn postgres(&self) -> Option<&postgres::Database> {
+        if let Backend::Postgres(database) = &self.shared.backend { Some(database) } else { None }
+    }
+
+    /// On PostgreSQL a new one follows each that is lost.
+    pub fn tenure(&self) -> Arc<Tenure> {
         match &self.shared.backend {
-            Backend::Sqlite(database) => database.node.id.clone(),
+            Backend::Sqlite(database) => database.tenure.clone(),
+            Backend::Postgres(database) => database.lease.tenure(),
         }
+    }
+
+    /// The name under which this process owns runs now.
+    pub fn node(&self) -> Arc<str> {
+        self.tenure().node.clone()
     }
 
     /// The lock that shows this node to be alive, for its hooks' keepers to hold too.
     pub fn node_lock(&self) -> Option<Arc<File>> {
         match &self.shared.backend {
             Backend::Sqlite(database) => Some(database.node.lock.clone()),
+            Backend::Postgres(database) => Some(database.lease.process.lock.clone()),
         }
     }
 
     /// The nodes that own runs and are dead.
     pub async fn dead_owners(&self) -> Result<Vec<String>> {
+        // Owners first: a node that joins meanwhile must not be among them, yet missing from the living.
         let mut owners = self.read().await?.owners().await?;
         match &self.shared.backend {
             Backend::Sqlite(database) => owners.retain(|owner| !database.node.sees_alive(owner)),
+            Backend::Postgres(database) => {
+                let living = database.living_nodes().await?;
+                owners.retain(|owner| !living.contains(owner));
+            }
         }
         Ok(owners)
     }
 
-    /// Passes other processes' commits on to the hub, for as long as it is polled.
-    pub async fn relay_changes(&self) {
+    /// Whether a node is known only to have lost its lease, so that it may be frozen and not dead.
+    pub fn may_still_act(&self, former_owner: &str) -> bool {
+        self.postgres().is_some_and(|database| former_owner != &*self.node() && !database.lease.saw_die(former_owner))
+    }
+
+    /// Names this data folder, if the database is shared with others.
+    pub fn host(&self) -> Option<&str> {
+        self.postgres().map(|database| database.host.as_str())
+    }
+
+    /// Whether other servers take a share of the runs.
+    pub fn has_peers(&self) -> bool {
+        self.postgres().is_some_and(|database| database.lease.has_peers())
+    }
+
+    /// Whether a run that any server may drive falls to this one's share.
+    pub fn is_dealt(&self, run: RunKey) -> bool {
+        self.postgres().is_none_or(|database| database.lease.is_dealt(run))
+    }
+
+    /// Where hook output goes, if not into files.
+    pub fn chunks(&self) -> Option<Chunks> {
+        self.postgres().map(|database| database.chunks.clone())
+    }
+
+    /// Keeps new runs from taking these keys, which a database restored from a dump has forgotten.
+    pub async fn skip_past(&self, keys: &[RunKey]) -> Result<()> {
+        match self.postgres() {
+            Some(database) => database.skip_past(keys).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Keeps the lease, and passes commits between processes' hubs, for as long as it is polled.
+    pub async fn stay_in_touch(&self) {
         match &self.shared.backend {
             Backend::Sqlite(database) => database.relay_changes(&self.shared).await,
+            Backend::Postgres(database) => database.stay_in_touch(&self.shared).await,
         }
+    }
+
+    /// Fails, within two seconds, unless this process can commit and may own runs.
+    pub async fn check(&self) -> Result<()> {
+        let writing = retrying(|| async {
+            let mut tx = self.begin().await?;
+            tx.put_setting("health_check", Some(&fastrand::u64(..).to_string())).await?;
+            tx.commit().await
+        });
+        let silent = |_| sqlx::Error::Io(std::io::Error::other("no answer within 2s"));
+        tokio::time::timeout(Duration::from_secs(2), writing).await.map_err(silent)??;
+        if self.tenure().holds() { Ok(()) } else { Err(Error::lease_lost()) }
     }
 
     /// Leaves as a node. Call it once this process owns no run.
     pub async fn close(&self) {
         match &self.shared.backend {
             Backend::Sqlite(database) => database.close().await,
+            Backend::Postgres(database) => database.close(self.hub()).await,
         }
     }
 }

@@ -186,7 +186,7 @@ impl Tx {
     pub async fn lock_journal(&mut self) -> Result<()> {
         // A SQLite transaction already holds the only write lock.
         if self.is_postgres() {
-            self.execute(sql!("LOCK TABLE events IN SHARE ROW EXCLUSIVE MODE")).await.map(drop)
+            self.execute(sql!("SELECT pg_advisory_xact_lock('events'::regclass::oid::BIGINT)")).await.map(drop)
         } else {
             Ok(())
         }

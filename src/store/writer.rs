@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Append, Error, Result, RunKey, Shared};
+use super::{Append, Error, Result, RunKey, Shared, retrying};
 
 /// A run has one append in flight, so this bounds a batch's size, not the number of runs.
 const MAX_BATCH: usize = 512;
@@ -39,7 +39,7 @@ impl Writer {
 async fn commit_each(shared: &Shared, appends: &[Arc<Append>], replies: Vec<Reply>) {
     let mut parts = vec![(appends, replies)];
     while let Some((appends, mut replies)) = parts.pop() {
-        match commit(shared, appends).await {
+        match retrying(|| commit(shared, appends)).await {
             Ok(keys) => replies.into_iter().zip(keys).for_each(|(reply, key)| drop(reply.send(Ok(key)))),
             Err(Error::Conflict) if appends.len() > 1 => {
                 let (first, second) = appends.split_at(appends.len() / 2);
@@ -56,7 +56,7 @@ async fn commit(shared: &Shared, appends: &[Arc<Append>]) -> Result<Vec<RunKey>>
     if Append::fit_one_statement(&appends) {
         // A statement is atomic by itself, and each one saved is a round trip to the database.
         let keys = shared.write().await?.append_events(&appends).await?;
-        shared.hub.publish(appends.iter().zip(&keys).map(|(append, key)| append.notice(*key)));
+        shared.hub.announce(appends.iter().zip(&keys).map(|(append, key)| append.notice(*key)));
         return Ok(keys);
     }
     let mut tx = shared.begin().await?;

@@ -3,6 +3,7 @@
 mod agents;
 mod confinement;
 mod runners;
+mod postgres;
 #[path = "../stories/support/mod.rs"]
 mod support;
 mod syncs;

@@ -1,9 +1,6 @@
 //! SQLite: one file in the data folder, shared by the processes of one machine.
 
-mod node;
-
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,8 +11,8 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, S
 use sqlx::{ConnectOptions, SqliteConnection, SqlitePool};
 use tokio::sync::Mutex;
 
-use self::node::Node;
-use super::{Conn, Result, Shared, needs_migration};
+use super::node::{self, Node, open_private};
+use super::{Conn, Result, Shared, Tenure, needs_migration};
 
 static MIGRATOR: Migrator = sqlx::migrate!("migrations/sqlite");
 
@@ -28,21 +25,15 @@ pub struct Database {
     writer: Arc<Mutex<SqliteConnection>>,
     readers: SqlitePool,
     pub node: Node,
+    pub tenure: Arc<Tenure>,
     /// Held shared, so that no other version migrates the database under this process.
     _schema_lock: File,
-}
-
-/// Opens a file that only its owner can read, creating it if need be.
-fn open_private(path: &Path) -> std::io::Result<File> {
-    File::options().create(true).append(true).mode(0o600).open(path)
 }
 
 impl Database {
     pub async fn open(data: &Path) -> anyhow::Result<Database> {
         let unwritable = || format!("cannot write to the data folder {}", data.display());
-        // Processes that start together go through here one at a time.
-        let opening = open_private(&data.join("open.lock")).with_context(unwritable)?;
-        let _opening = tokio::task::spawn_blocking(move || opening.lock().map(|()| opening)).await??;
+        let _turn = node::turn_to_open(data).await.with_context(unwritable)?;
         let path = data.join(FILE_NAME);
         // Closing a file drops the process's POSIX locks on it, so an existing one is left to SQLite.
         if !path.exists() {
@@ -67,10 +58,12 @@ impl Database {
             .max_connections(4)
             .test_before_acquire(false)
             .connect_lazy_with(options.pragma("query_only", "ON"));
+        let node = Node::join(data).with_context(unwritable)?;
         Ok(Database {
             writer: Arc::new(Mutex::new(writer)),
             readers,
-            node: Node::join(data).with_context(unwritable)?,
+            tenure: Arc::new(Tenure::for_life(node.id.clone())),
+            node,
             _schema_lock: schema_lock,
         })
     }
@@ -99,8 +92,7 @@ impl Database {
         // On the writer, the version changes only when another process commits.
         let version = self.writer().await.one(sql!("PRAGMA data_version")).await?.map(|row| row.get(0)).transpose()?;
         if version != *seen {
-            shared.hub.publish(self.reader().await?.heads(&shared.hub.watched_runs()).await?);
-            shared.hub.publish_all_topics();
+            shared.rescan().await?;
             *seen = version;
         }
         Ok(())

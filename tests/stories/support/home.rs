@@ -4,15 +4,26 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
-use super::{Server, TOKEN};
+use super::{Database, Server, TOKEN};
 
 pub struct Home {
     folder: tempfile::TempDir,
+    /// Set when the stories are told on PostgreSQL.
+    pub database: Option<Database>,
 }
 
 impl Home {
     pub fn new() -> Home {
-        let home = Home { folder: tempfile::tempdir().unwrap() };
+        Home::with(std::env::var("LOOPGATE_TEST_POSTGRES").ok().as_deref().map(Database::create))
+    }
+
+    /// For a story about SQLite itself.
+    pub fn on_sqlite() -> Home {
+        Home::with(None)
+    }
+
+    pub fn with(database: Option<Database>) -> Home {
+        let home = Home { folder: tempfile::tempdir().unwrap(), database };
         fs::create_dir(home.project()).unwrap();
         fs::create_dir(home.path("home")).unwrap();
         home
@@ -59,6 +70,7 @@ impl Home {
     pub fn loopgate(&self) -> Command {
         let mut command = self.program(env!("CARGO_BIN_EXE_loopgate"));
         command.env("LOOPGATE_DATA", self.data()).env("LOOPGATE_TOKEN", TOKEN);
+        command.envs(self.database.iter().map(|database| ("LOOPGATE_DATABASE_URL", &database.url)));
         command
     }
 

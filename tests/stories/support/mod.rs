@@ -1,6 +1,7 @@
 //! What stories share: a private home, the real binary, an API client and a mock for HTTP hooks.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of it")]
 
+mod database;
 pub mod full_disk;
 mod home;
 mod mock;
@@ -10,6 +11,7 @@ mod tether;
 
 use std::time::{Duration, Instant};
 
+pub use self::database::Database;
 pub use self::home::Home;
 pub use self::mock::{Mock, Received};
 pub use self::project::{assert_succeeded, assert_tamper};

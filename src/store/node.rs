@@ -1,8 +1,9 @@
-//! Which processes are alive. A node lives while its file is locked; there is no timed lease, which
-//! a laptop's sleep would lapse.
+//! Which processes of this data folder are alive. One lives while its file is locked, so SQLite
+//! needs no timed lease, which a laptop's sleep would lapse.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,8 +16,19 @@ pub struct Node {
     folder: PathBuf,
 }
 
+/// Opens a file that only its owner can read, creating it if need be.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).mode(0o600).open(path)
+}
+
+/// Processes that start together hold this one at a time.
+pub async fn turn_to_open(data: &Path) -> io::Result<File> {
+    let turn = open_private(&data.join("open.lock"))?;
+    tokio::task::spawn_blocking(move || turn.lock().map(|()| turn)).await?
+}
+
 impl Node {
-    /// The caller keeps other processes from joining meanwhile, so no file is seen before it is locked.
+    /// The caller has its [`turn_to_open`], so no file is seen before it is locked.
     pub fn join(data: &Path) -> io::Result<Node> {
         let folder = data.join(FOLDER);
         fs::create_dir_all(&folder)?;
@@ -24,7 +36,7 @@ impl Node {
             _ = fs::remove_file(dead);
         }
         let id = format!("{}-{:08x}", std::process::id(), fastrand::u32(..));
-        let lock = super::open_private(&folder.join(&id))?;
+        let lock = open_private(&folder.join(&id))?;
         lock.lock()?;
         Ok(Node { id: id.into(), lock: Arc::new(lock), folder })
     }

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Every story again on PostgreSQL, then those about several servers and a database that fails.
+set -euo pipefail
+# shellcheck source=scripts/tools.sh
+source scripts/tools.sh
+
+need_debian postgresql openssl
+folder=$(mktemp -d)
+trap 'scripts/postgres crash "$folder"; rm -rf "$folder"' EXIT
+server=$(scripts/postgres create "$folder" fsync=off)
+
+LOOPGATE_TEST_POSTGRES=$server cargo test --test stories
+cargo test --test external postgres::

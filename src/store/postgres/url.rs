@@ -1,0 +1,85 @@
+//! The database's address, which may hold a password.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, ensure};
+use sqlx::ConnectOptions;
+use sqlx::postgres::PgConnectOptions;
+use url::Url;
+
+/// Any text is taken, and checked on use, because an argument parser repeats what it refuses.
+#[derive(Clone)]
+pub struct DatabaseUrl(String);
+
+impl FromStr for DatabaseUrl {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(DatabaseUrl(text.into()))
+    }
+}
+
+impl fmt::Debug for DatabaseUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("DatabaseUrl(…)")
+    }
+}
+
+impl DatabaseUrl {
+    pub fn is_blank(&self) -> bool {
+        self.0.trim().is_empty()
+    }
+
+    pub(super) fn options(&self) -> anyhow::Result<PgConnectOptions> {
+        const FORM: &str = "the database URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
+            with any of / ? # @ in the password percent-encoded";
+        /// The driver would pass over any other, and a misspelt `sslmode` must not go unnoticed.
+        const PARAMETERS: &str =
+            "sslmode sslrootcert sslcert sslkey host hostaddr port dbname user password application_name options";
+
+        let url = Url::parse(self.0.trim()).context(FORM)?;
+        // A password that was cut short leaves its rest where messages would show it.
+        let is_whole = !url.path().contains('@') && url.fragment().is_none();
+        ensure!(matches!(url.scheme(), "postgres" | "postgresql") && is_whole, FORM);
+        ensure!(
+            url.query_pairs().all(|(name, _)| PARAMETERS.split(' ').any(|known| known == name)),
+            "the database URL has an unknown parameter; the known ones are: {PARAMETERS}"
+        );
+        let options = PgConnectOptions::from_url(&url).context("the database URL is not valid")?;
+        let name = options.get_application_name().unwrap_or("loopgate").to_owned();
+        Ok(options.application_name(&name).statement_cache_capacity(512).disable_statement_logging())
+    }
+}
+
+/// Where the database is, for messages.
+pub(super) fn describe(options: &PgConnectOptions) -> String {
+    let host = options.get_socket().map_or(options.get_host().into(), |socket| socket.to_string_lossy());
+    format!("{host}:{}/{}", options.get_port(), options.get_database().unwrap_or(options.get_username()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_message_shows_the_password() {
+        for text in [
+            "postgres://me:hunter2@db/loops",
+            "postgres://db/loops?password=hunter2",
+            "postgres://me:1/hunter2@db/loops",
+            "postgres://me:1#hunter2@db/loops",
+            "postgres://me:1?hunter2@db/loops",
+            "postgres://me:hunter2/x@db/loops",
+            "postgres://me:hunter2@db/loops?sslmode=never",
+            "postgres://db/loops?sslpassword=hunter2",
+            "mysql://me:hunter2@db/loops",
+            "host=db password=hunter2",
+        ] {
+            let url = DatabaseUrl(text.into());
+            let shown = url.options().map_or_else(|error| format!("{error:#}"), |options| describe(&options));
+            assert!(!format!("{shown} {url:?}").contains("hunter2"), "{shown}");
+        }
+    }
+}
