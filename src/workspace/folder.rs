@@ -19,6 +19,7 @@ use crate::domain::checks::protect::NEVER_IGNORED;
 
 /// More new files than this go into one pack, rather than a file each.
 const BULK: usize = 200;
+const TRIES: usize = 3;
 
 /// A workspace's files, locked against other threads and processes. Paths are relative to `root`.
 pub struct Folder {
@@ -47,17 +48,26 @@ impl Folder {
             self.root.join(&self.scope).display()
         );
         File::create(self.stamp())?;
-        let (known, new) = std::thread::scope(|threads| {
+        // git gives up on a file that changes while it is read, such as the log of a server that is running.
+        (1..TRIES).fold(self.record(forced), |tree, _| tree.or_else(|_| self.record(forced)))
+    }
+
+    /// The files that the next checkpoint will add. It also clears what this search leaves in the index.
+    pub fn new_files(&self) -> Result<Vec<PathBuf>> {
+        self.without_caches(self.enter_repositories(self.untracked()?, &mut Vec::new())?)
+    }
+
+    fn record(&self, forced: &[PathBuf]) -> Result<String> {
+        let mut gone = Vec::new();
+        let (known, mut changed) = std::thread::scope(|threads| {
             let new = threads.spawn(|| self.untracked());
             let known = self.git.run(&[&"diff-files", &"--name-status", &"-z"]);
             anyhow::Ok((known?, new.join().map_err(|_| anyhow!("listing new files panicked"))??))
         })?;
-        let (mut changed, mut gone) = (Vec::new(), Vec::new());
+        changed = self.without_caches(self.enter_repositories(changed, &mut gone)?)?;
         for record in git::fields(&known).collect::<Vec<_>>().chunks_exact(2) {
             if record[0] == b"D" { &mut gone } else { &mut changed }.push(git::path(record[1]));
         }
-        let new = self.enter_repositories(new, &mut gone)?;
-        changed.extend(self.without_caches(new)?);
         changed.extend(self.watched_but_ignored()?);
         changed.extend_from_slice(forced);
         changed.retain(|path| !self.is_output(path) && self.can_read(path));

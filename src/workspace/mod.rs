@@ -52,6 +52,8 @@ pub struct Workspace {
 /// Where the files are. Fixed by `prepare`.
 #[derive(Serialize, Deserialize)]
 struct Layout {
+    /// The id of the run.
+    owner: String,
     /// The top of the repository, worktree or plain folder. Paths in checkpoints start here.
     root: PathBuf,
     /// The folder in which hooks run, from the root.

@@ -1,9 +1,11 @@
 //! Setting a workspace up: the start checkpoint, and the worktree if there is to be one.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
 use super::folder::Folder;
@@ -12,11 +14,17 @@ use super::worktree::Worktree;
 use super::{Layout, Workspace, disk, exclusions};
 use crate::domain::files::Place;
 use crate::domain::spec::Hook;
+use crate::domain::spec::forms::FlagOr;
+
+/// Past these, the workdir is surely not the project, or holds data that it should ignore.
+const MAX_UNTRACKED_FILES: usize = 250_000;
+const MAX_UNTRACKED_GIB: u64 = 2;
 
 impl Workspace {
     /// Returns where hooks are to work, and warnings for the user. Called again, it gives the same answer.
     pub fn prepare(&self, run_id: &str) -> Result<(Place, Vec<String>)> {
         self.wait_for_restores()?;
+        self.set_aside_if_anothers(run_id)?;
         let lock = self.lock()?;
         let layout = match disk::load(&self.layout_file())? {
             Some(layout) => layout,
@@ -31,7 +39,20 @@ impl Workspace {
         Ok((Place { dir, start: layout.start, branch }, layout.warnings))
     }
 
-    fn lay_out(&self, lock: std::sync::Arc<std::fs::File>, run_id: &str) -> Result<Layout> {
+    /// A database that was replaced, as from a backup, gives out keys again. What the forgotten run left is kept.
+    fn set_aside_if_anothers(&self, run_id: &str) -> Result<()> {
+        let Some(layout) = disk::load::<Layout>(&self.layout_file())?.filter(|layout| layout.owner != run_id) else {
+            return Ok(());
+        };
+        let home = layout.worktree.as_ref().and(layout.root.parent());
+        for dir in home.into_iter().chain([self.dir.as_path()]) {
+            let aside = dir.with_added_extension(format!("forgotten-{}", jiff::Timestamp::now().as_millisecond()));
+            disk::if_present(fs::rename(dir, aside)).with_context(|| format!("cannot set {} aside", dir.display()))?;
+        }
+        Ok(())
+    }
+
+    fn lay_out(&self, lock: Arc<File>, run_id: &str) -> Result<Layout> {
         let workdir = self.workdir()?;
         let dir = workdir.canonicalize().with_context(|| format!("cannot open the workdir {}", workdir.display()))?;
         ensure!(dir.is_dir(), "the workdir {} is not a folder", dir.display());
@@ -49,11 +70,11 @@ impl Workspace {
         let prefix = dir.strip_prefix(&root)?.to_owned();
         let source = self.folder(lock, &root, &prefix)?;
         let start = first_checkpoint(&source, origin.as_ref())?;
-        let mut layout = Layout { root, prefix, start, worktree: None, warnings: Vec::new() };
+        let mut layout = Layout { owner: run_id.into(), root, prefix, start, worktree: None, warnings: Vec::new() };
 
         if self.spec.worktree {
             let worktree = Worktree::cut(&self.home_outside(&layout.root)?, &source, origin.as_ref(), run_id)?;
-            std::fs::create_dir_all(worktree.checkout.root.join(&layout.prefix))?;
+            fs::create_dir_all(worktree.checkout.root.join(&layout.prefix))?;
             for glob in self.spec.copy.as_deref().unwrap_or_default().iter().filter(|glob| !glob.starts_with('!')) {
                 let exceptions = self.spec.copy.iter().flat_map(|all| all.iter()).filter(|glob| glob.starts_with('!'));
                 let globs: Vec<_> = exceptions.chain([glob]).cloned().collect();
@@ -65,7 +86,7 @@ impl Workspace {
             layout.root.clone_from(&worktree.checkout.root);
             layout.worktree = Some(worktree);
         }
-        if let Some(crate::domain::spec::forms::FlagOr::Value(globs)) = &self.spec.protect {
+        if let Some(FlagOr::Value(globs)) = &self.spec.protect {
             let globs = self.globs(globs, &layout.prefix)?;
             if !source.trees.files(&layout.start)?.iter().any(|(path, _)| globs.matches(path)) {
                 layout.warnings.push("`protect` matches no file, so no check is protected".into());
@@ -108,11 +129,29 @@ fn first_checkpoint(folder: &Folder, origin: Option<&Repository>) -> Result<Stri
     rules.extend(exclusions::CACHES.bytes());
     rules.extend(folder.outputs.iter().flat_map(|output| exclusions::ignore_line(output)));
     folder.trees.create(&rules)?;
-    let start = folder.snapshot()?;
-    let Some(origin) = origin else { return Ok(start) };
-    // git does not ignore a tracked file, whatever the rules say.
-    let recorded: HashSet<_> = folder.git.paths(&[&"ls-files", &"-z"])?.into_iter().collect();
-    let mut tracked = origin.tracked(&folder.scope)?;
-    tracked.retain(|path| !recorded.contains(path) && folder.holds(path));
-    if tracked.is_empty() { Ok(start) } else { folder.snapshot_with(&tracked) }
+    let mut tracked: HashSet<_> =
+        origin.map(|origin| origin.tracked(&folder.scope)).transpose()?.into_iter().flatten().collect();
+    let files = folder.new_files()?;
+    check_size(folder, files.iter().filter(|path| !tracked.remove(*path)))?;
+    // What is left of the tracked files matches an ignore rule, which git does not apply to them.
+    folder.snapshot_with(&tracked.into_iter().filter(|path| folder.holds(path)).collect::<Vec<_>>())
+}
+
+fn check_size<'a>(folder: &Folder, untracked: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    let (mut total, mut by_part) = (0, HashMap::<_, u64>::new());
+    for (index, path) in untracked.enumerate() {
+        let size = folder.root.join(path).symlink_metadata().map_or(0, |about| about.len());
+        total += size;
+        *by_part.entry(path.iter().nth(folder.scope.iter().count()).unwrap_or_default()).or_default() += size;
+        if index >= MAX_UNTRACKED_FILES || total > MAX_UNTRACKED_GIB << 30 {
+            let largest = by_part.into_iter().max_by_key(|(_, size)| *size).unwrap_or_default().0;
+            bail!(
+                "{} has more than {MAX_UNTRACKED_GIB} GiB or {MAX_UNTRACKED_FILES} files that git does not track, which is too much for a checkpoint; \
+                 list what is not source, such as `{}`, in a .gitignore, or choose another workdir",
+                folder.root.iter().chain(&folder.scope).collect::<PathBuf>().display(),
+                largest.display(),
+            );
+        }
+    }
+    Ok(())
 }

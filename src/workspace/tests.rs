@@ -240,6 +240,25 @@ fn a_worktree_that_would_test_the_original_is_refused() {
 }
 
 #[test]
+fn a_folder_with_too_much_data_is_refused_until_it_is_ignored() {
+    let temp = tempfile::tempdir().unwrap();
+    sh(temp.path(), "mkdir -p project/samples; echo 1 > project/code");
+    File::create(temp.path().join("project/samples/sparse")).unwrap().set_len(3 << 30).unwrap();
+    let workspace = Workspace::new(&temp.path().join("data"), 1, spec(temp.path(), json!({"workdir": "project"})));
+    assert!(workspace.prepare("r").unwrap_err().to_string().contains("such as `samples`"));
+    sh(temp.path(), "echo samples > project/.gitignore");
+    workspace.prepare("r").unwrap();
+}
+
+#[test]
+fn a_key_that_is_given_out_again_starts_afresh_and_loses_nothing() {
+    let project = Project::in_git("touch a; commit", json!({"worktree": true}));
+    project.act("echo precious > a", None);
+    let (place, _) = project.workspace.prepare("other").unwrap();
+    assert_eq!(sh(&place.dir, "git branch --show-current; cat a ../../*.forgotten-*/*/a"), "loopgate/other\nprecious");
+}
+
+#[test]
 fn a_long_diff_is_cut_and_says_so() {
     let project = Project::new("true", json!({}));
     let change = project.act("seq 100000 > numbers", None);

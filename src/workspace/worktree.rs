@@ -72,6 +72,8 @@ impl Worktree {
         let missing = tracked.iter().filter(|path| root.join(path).symlink_metadata().is_err()).cloned();
         let overlooked = origin.overlooked()?.into_iter().filter(|path| tracked.contains(path));
         git.update_index(&["--skip-worktree"], overlooked.chain(missing))?;
+        // Until the index knows the files' mtimes, some git commands take them all for changed.
+        git.ask(&[&"update-index", &"-q", &"--refresh"], &[])?;
 
         let inherited = source.root.parent().map(|home| home.join(SUPPORT).join("sources"));
         let mut sources: Vec<PathBuf> =

@@ -64,7 +64,13 @@ impl Run {
                 self.go_to(Stage::Verify);
             }
             Done::Audited(audit) => self.audited(audit, now),
-            Done::PutBack => self.work_mut().veto("The checks were changed to make them pass, and a person has put them back. Fix the code, not the checks."),
+            Done::PutBack => {
+                let why = self.state.decision.as_ref().map_or("", |decision| &decision.reason);
+                let detail = format!(
+                    "A person rejected this pass: {why}.\nThe checks are as they were at the start. Fix the code so that they all run and pass."
+                );
+                self.work_mut().veto(&detail);
+            }
             Done::Sealed(sealed) => self.work_mut().sealed = Some(sealed),
             Done::Noted => self.work_mut().noted = true,
             Done::Slept => self.go_to(Stage::Verify),
