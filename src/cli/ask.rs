@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::client::Client;
+use super::global::refuse_in_hook;
 use super::question::{self, Offer};
 use super::term::{self, ACCENT, BAD, DIM, paint};
 use crate::api::decisions::Decided;
@@ -16,6 +17,7 @@ const LOOK_ELSEWHERE: Duration = Duration::from_millis(250);
 
 /// Asks until the decision is settled, here or elsewhere. `false` means that the person left it for later.
 pub async fn ask(client: &Client, decision: &Decision) -> anyhow::Result<bool> {
+    refuse_in_hook("decide")?;
     discard_typed_ahead();
     let offers = question::offers(decision);
     question::describe(decision).into_iter().for_each(term::err);

@@ -51,6 +51,7 @@ pub struct Attendant<'a> {
 
 /// A run and the telling of it.
 struct Following<'a> {
+    global: &'a Global,
     manner: &'a Manner,
     client: Client,
     narrator: Narrator,
@@ -61,6 +62,10 @@ struct Following<'a> {
 impl<'a> Attendant<'a> {
     /// Call it before the run moves, so that no signal is missed.
     pub fn new(global: &'a Global, manner: &'a Manner, client: &Client) -> anyhow::Result<Self> {
+        // The engine tells of trouble that it waits out, such as a full disk, only in its own log.
+        let troubles =
+            tracing_subscriber::fmt().with_env_filter("loopgate::engine=warn").without_time().with_target(false);
+        _ = troubles.with_ansi(false).with_writer(std::io::stderr).try_init();
         let log = manner.log.as_deref().map(LogFile::open).transpose()?;
         Ok(Attendant { global, manner, client: client.clone(), signals: Signals::catch()?, log })
     }
@@ -72,7 +77,7 @@ impl<'a> Attendant<'a> {
     /// Gives the run as it was left, and the exit code that stands for that.
     pub async fn attend(self, run: RunView, narrator: Narrator) -> anyhow::Result<(RunView, ExitCode)> {
         let Attendant { global, manner, client, mut signals, log } = self;
-        let mut following = Following { manner, client, narrator, log, run };
+        let mut following = Following { global, manner, client, narrator, log, run };
         let signal = tokio::select! {
             rested = following.until_rest() => rested.map(|()| None)?,
             signal = signals.next() => Some(signal),
@@ -113,12 +118,9 @@ impl Following<'_> {
                 (Status::Paused, pending) => {
                     if let Some(decision) = pending.as_ref().filter(|decision| shown.as_ref() != Some(&decision.key)) {
                         question::describe(decision).into_iter().for_each(|line| screen.line(line));
-                        if self.manner.wait {
-                            screen.line(wording::field(
-                                "answer with",
-                                format!("loopgate decide {} {} …", run.id, decision.key),
-                            ));
-                        }
+                        let commands =
+                            question::commands(self.global, decision).into_iter().filter(|_| self.manner.wait);
+                        summary::commented(commands).into_iter().for_each(|line| screen.line(line));
                         shown = Some(decision.key.clone());
                     }
                     if !self.manner.wait {
@@ -140,7 +142,9 @@ impl Following<'_> {
 
     async fn look(&mut self) -> anyhow::Result<()> {
         self.run = look(&self.client, &mut self.narrator, &self.run).await?;
-        self.narrator.screen.status(&activity(&self.run));
+        if !self.run.status.is_at_rest() || self.manner.wait {
+            self.narrator.screen.status(&activity(&self.run));
+        }
         if let Some(log) = &mut self.log {
             // The run matters more than its copy, and the last write reports any trouble that lasts.
             _ = log.refresh(&self.client, &self.run).await;
@@ -150,6 +154,11 @@ impl Following<'_> {
 
     /// Ctrl-C pauses the run. Other signals mean only that this process must go, so a run driven elsewhere goes on.
     async fn stop_for(&mut self, signal: SignalKind) -> anyhow::Result<()> {
+        if signal == SignalKind::interrupt() && std::io::stderr().is_terminal() {
+            // The terminal has echoed ^C, with no line end.
+            self.narrator.screen.clear();
+            tell!("");
+        }
         let drives_it = self.client.engine().is_some_and(|engine| engine.active_runs() > 0);
         if signal != SignalKind::interrupt() && !drives_it {
             return Ok(());
@@ -157,7 +166,7 @@ impl Following<'_> {
         match self.client.post::<RunView>(&format!("/runs/{}/pause", self.run.id), &json!({})).await {
             Ok(run) if !run.status.is_at_rest() => self.narrator.screen.line(paint(
                 WARN,
-                "\nAn approved action is running, and the run pauses once it is done. Ctrl-C again leaves at once.",
+                "An approved action is running, and the run pauses once it is done. Ctrl-C again leaves at once.",
             )),
             Err(error) if is_passing(&error) => return Err(error.context("the run could not be paused")),
             // A refusal means that it has just ended.

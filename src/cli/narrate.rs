@@ -68,7 +68,7 @@ impl Narrator {
             for entry in page.items {
                 // A newer server may know more kinds.
                 if let Ok(event) = Event::decode(&entry.kind, entry.payload.get()) {
-                    self.tell(&event, entry.iteration).await?;
+                    self.tell(&event, entry.iteration, entry.seq == run.seq).await?;
                 }
                 self.seq = entry.seq;
             }
@@ -76,8 +76,10 @@ impl Narrator {
         self.read_logs(run.iterations, true).await
     }
 
-    async fn tell(&mut self, event: &Event, iteration: u64) -> anyhow::Result<()> {
-        if matches!(event, Event::Check(_) | Event::Step(_) | Event::Gate(_) | Event::Wait(_)) {
+    async fn tell(&mut self, event: &Event, iteration: u64, is_latest: bool) -> anyhow::Result<()> {
+        // Once a run has gone on from a halt, the log also holds what came after it, which must not be shown before.
+        let halts_here = is_latest && matches!(event, Event::Gate(_) | Event::Wait(_));
+        if halts_here || matches!(event, Event::Check(_) | Event::Step(_)) {
             self.read_logs(iteration, true).await?;
         }
         match event {

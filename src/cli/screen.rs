@@ -66,7 +66,7 @@ impl Screen {
     fn frame(&self, line: &str) -> Text {
         let is_ours = |heading: &&str| {
             let starts = ["setup:", "gather:", "act:", "tool_call:", "verify:", "review:", "finish:", "exit code "];
-            starts.iter().any(|start| heading.starts_with(start))
+            *heading == "interrupted" || starts.iter().any(|start| heading.starts_with(start))
         };
         match line.strip_prefix("--- ").filter(is_ours) {
             _ if !self.framed => line.into(),
@@ -82,7 +82,7 @@ impl Screen {
         }
         let pending = safe(readable(tail(&self.unfinished, 200)).trim()).replace('\t', " ");
         let spinner = self.spinner.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{spinner:.cyan} {elapsed:.dim} {wide_msg}")
+            let style = ProgressStyle::with_template("{spinner:.cyan} {elapsed:>3.dim} {wide_msg}")
                 .expect("the template is valid");
             let spinner = ProgressBar::new_spinner().with_style(style.tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "));
             spinner.enable_steady_tick(Duration::from_millis(100));

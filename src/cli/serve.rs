@@ -1,16 +1,19 @@
 //! `loopgate serve`.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::Global;
+use super::signals::Signals;
+use super::term::quoted;
 use crate::api::auth::{self, Access};
 use crate::domain::time::Period;
 use crate::engine::{Config, Engine, Role};
@@ -37,7 +40,8 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut signals = Signals::catch()?;
+        raise_open_file_limit();
         let listener = TcpListener::bind(&self.listen)
             .await
             .with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
@@ -57,12 +61,36 @@ impl Serve {
         // It goes on answering while approved actions finish.
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         tokio::spawn(axum::serve(listener, router).into_future());
-        println!("listening on http://{address}");
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        say!("listening on http://{address}");
+        say!("try a first run:\n  {}", first_request(address, &engine.config.data));
+        signals.next().await;
+        signals.exit_on_next();
+        tracing::info!("shutting down once approved actions have finished; another signal exits at once");
         engine.shut_down().await;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A curl command that works as it stands. It names where the token is, since this output ends up in logs.
+fn first_request(mut address: SocketAddr, data: &Path) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let token = match std::env::var("LOOPGATE_TOKEN") {
+        Ok(token) if !token.trim().is_empty() => "$LOOPGATE_TOKEN".into(),
+        _ => format!("$(cat {})", quoted(&data.join("token").to_string_lossy())),
+    };
+    let spec = r#"{"act": "touch made", "verify": "test -f made"}"#;
+    format!("curl -H \"Authorization: Bearer {token}\" -d '{spec}' 'http://{address}/runs?wait=10s'")
+}
+
+/// Each connection and each hook needs descriptors, and the usual 1,024 are soon gone.
+fn raise_open_file_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // Not the maximum: hooks inherit it, and some programs walk every possible descriptor. macOS allows only the second.
+    let mut higher = [65_536, 10_240].into_iter().map(|wanted| maximum.map_or(wanted, |maximum| maximum.min(wanted)));
+    higher.any(|limit| {
+        current.is_none_or(|current| current >= limit)
+            || setrlimit(Resource::Nofile, Rlimit { current: Some(limit), maximum }).is_ok()
+    });
 }

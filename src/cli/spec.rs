@@ -92,6 +92,15 @@ fn from_home(path: &Path) -> PathBuf {
     path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest))).unwrap_or_else(|| path.into())
 }
 
+/// In TOML, a line added at the end of a file lands in its last table.
+fn misplaced(invalid: &Invalid) -> Option<Invalid> {
+    let is_unknown = |invalid: &Invalid| invalid.message.starts_with("unknown field");
+    let [table, key] = &invalid.path[..] else { return None };
+    let is_top_level = || !input::from_value::<Spec>(json!({key: null})).is_err_and(|fault| is_unknown(&fault));
+    let message = format!("unknown field `{key}` here; it belongs at the top, outside `{table}`");
+    (is_unknown(invalid) && is_top_level()).then(|| Invalid { message, ..invalid.clone() })
+}
+
 impl Sources {
     pub fn of_flags(overrides: Overrides) -> Sources {
         Sources { document: None, overrides }
@@ -99,7 +108,8 @@ impl Sources {
 
     /// The error to report: it names the flag, or points at the line.
     pub fn blame(&self, invalid: &Invalid) -> anyhow::Error {
-        let in_file = || self.document.as_ref().map(|document| document.blame(invalid));
+        let in_file =
+            || self.document.as_ref().map(|document| document.blame(misplaced(invalid).as_ref().unwrap_or(invalid)));
         self.overrides.blame(invalid).or_else(in_file).unwrap_or_else(|| invalid.clone().into())
     }
 

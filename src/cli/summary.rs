@@ -55,11 +55,14 @@ pub fn next_steps(global: &Global, run: &RunView) -> Vec<Text> {
             _ => {}
         }
     }
-    let rows = steps
-        .into_iter()
-        .map(|(command, effect)| row![paint(ACCENT, format!("  {command}")), paint(DIM, format!("# {effect}"))]);
     let branch = run.branch.iter().filter(|_| changed).map(|branch| wording::field("branch", branch));
-    branch.chain(table::align(rows.collect(), None)).collect()
+    branch.chain(commented(steps)).collect()
+}
+
+/// Commands with what they do as a comment, so that a whole line can be pasted.
+pub fn commented(commands: impl IntoIterator<Item = (String, String)>) -> Vec<Text> {
+    let row = |(command, effect)| row![paint(ACCENT, format!("  {command}")), paint(DIM, format!("# {effect}"))];
+    table::align(commands.into_iter().map(row).collect(), None)
 }
 
 /// A value that lets the run go on, for the limits that a resume does not start counting afresh.

@@ -3,6 +3,7 @@
 mod agents;
 mod api;
 mod checks;
+mod cli;
 mod faults;
 mod runs;
 mod support;
