@@ -65,6 +65,9 @@ impl From<store::Error> for Problem {
             store::Error::Conflict => {
                 Problem::new(StatusCode::CONFLICT, "changed_meanwhile", format!("{error}; try again"))
             }
+            error if error.is_closed() => {
+                Problem::new(StatusCode::SERVICE_UNAVAILABLE, "shutting_down", "the server is shutting down; try again")
+            }
             store::Error::Database(_) | store::Error::Undone(_) => {
                 Problem::new(StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", error.to_string())
             }

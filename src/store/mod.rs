@@ -63,6 +63,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether it comes of [`Store::close`], and not of any fault.
+    pub fn is_closed(&self) -> bool {
+        matches!(self, Error::Database(error) if matches!(**error, sqlx::Error::PoolClosed))
+    }
+
     fn lease_lost() -> Error {
         sqlx::Error::Io(std::io::Error::other("this process has lost its lease")).into()
     }

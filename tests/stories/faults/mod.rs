@@ -3,6 +3,7 @@
 mod approvals;
 mod crashes;
 mod disk;
+mod foreground;
 mod processes;
 mod rivals;
 

@@ -80,7 +80,8 @@ impl Cluster {
             let api = self.servers[fastrand::usize(..self.size())].lock().unwrap().as_ref()?.api.clone();
             let request = api.request(method.clone(), path);
             let response = if body.is_null() { request } else { request.json(body) }.send().ok()?;
-            Some((response.status().as_u16(), response.json().ok()?))
+            Some((response.status().as_u16(), response.json::<Value>().ok()?))
+                .filter(|(_, body)| body["code"] != "shutting_down")
         })
     }
 

@@ -113,7 +113,8 @@ fn kills_under_load_lose_nothing_and_repeat_nothing() {
             trial.cluster.revive(&trial.home, victim);
         }
         drop(wind_down);
-        people.into_iter().for_each(|person| person.join().unwrap());
+        // The inbox stays open until the last of them is done, so that one failure does not cause others.
+        assert_eq!(people.into_iter().filter_map(|person| person.join().err()).count(), 0);
     });
 
     assert_eq!(trial.home.read("overlaps"), "", "an act started while an earlier one of its run was alive");
