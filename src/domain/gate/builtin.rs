@@ -67,6 +67,9 @@ const LISTED: &[(&str, &str, &str)] = &[
 /// Programs that run a project's own tasks, whose names are all there is to go by.
 const TASK_RUNNERS: &str = "make just task rake npm pnpm yarn bun mvn mvnw gradle gradlew cap";
 
+/// Programs that neither read nor change the files that they name. Agents look around with `ls ..`.
+const ONLY_NAME_PATHS: &str = "echo printf cd pushd ls find tree du test realpath dirname basename";
+
 /// Cloud tools have too many commands to list, but share their verbs.
 const CLOUD_TOOLS: &str = "aws gcloud az doctl eksctl";
 const CLOUD_VERBS: &str = "create delete update deploy destroy terminate put modify remove rm stop reboot scale";
@@ -246,7 +249,7 @@ impl Judge<'_> {
         let paths = args.iter().map(|arg| arg.rsplit('=').next().unwrap_or(arg));
         let mut paths = paths.filter(|path| !takes_text || path.starts_with(['/', '~']));
         let touches =
-            !among("echo printf", program) && paths.any(|path| self.place(&from_dir(dir, path)) == Place::Data);
+            !among(ONLY_NAME_PATHS, program) && paths.any(|path| self.place(&from_dir(dir, path)) == Place::Data);
         touches.then_some("uses loopgate's own data")
     }
 }

@@ -200,7 +200,7 @@ fn the_built_in_list_holds_what_cannot_be_undone() {
     ];
     expect(true, &texts, |text| held(&in_place(), text));
     expect(true, &texts, |text| held(&in_worktree(), text));
-    expect(true, &["cat ../../token"], |text| held(&in_worktree(), text));
+    expect(true, &["cat ../../token", "cd ../.. && cat token", "find .. -delete"], |text| held(&in_worktree(), text));
     expect(false, &texts, |text| held(&Policy { defaults: false, ..in_place() }, text));
 }
 
@@ -244,6 +244,7 @@ fn ordinary_commands_never_ask() {
         "find . -name '*.pyc' | xargs rm -f",
         "rm -rf $(find . -name target)",
         "rm -f \"$file\"",
+        "ls -la .. && find .. -name AGENTS.md",
         "dd if=big of=/dev/null",
         "cat deploy.sh && grep -rn '../util' src && sed -i 's/a/b/' publish.py",
         "python3 -c 'print(1)' && python3 - <<'EOF'\nimport os\nEOF",

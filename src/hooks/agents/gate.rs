@@ -71,7 +71,7 @@ impl Gate {
             users_folder: spec.workdir.as_deref().map(real),
             data: hooks.data.clone(),
             home: variable("HOME").as_deref().map(real),
-            temp: temp.map(|folder| real(&folder)).collect(),
+            temp: temp.flat_map(|folder| [real(&folder), folder]).collect(),
         };
         let (rules, defaults) = (spec.gate.on.clone(), spec.gate.defaults);
         let orders = Orders {
