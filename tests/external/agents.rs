@@ -249,6 +249,22 @@ fn a_push_by_claudes_subagent_waits_too() {
 }
 
 #[test]
+fn the_command_line_leaves_at_a_push_and_resumes_once_it_is_approved() {
+    let stage = Stage::new("claude", |_| json!([{"shell": "git push origin main"}, {"text": "Pushed."}]));
+    let loopgate = |args: &[&str]| {
+        let env = stage.env.as_object().unwrap().iter().map(|(name, value)| (name, value.as_str().unwrap()));
+        let output = stage.home.loopgate().envs(env).args(args).output().unwrap();
+        (output.status.code(), String::from_utf8_lossy(&output.stderr).into_owned())
+    };
+    let (code, said) =
+        loopgate(&["run", "--id", "ship", "--agent", "claude", "--verify", "git -C ../remote rev-parse --verify main"]);
+    assert!(code == Some(5) && said.contains("ANTHROPIC_API_KEY") && said.contains("git push origin main"), "{said}");
+    assert_eq!(loopgate(&["decide", "ship", "tool-0", "approve"]).0, Some(0));
+    let (code, said) = loopgate(&["resume", "ship"]);
+    assert_eq!(code, Some(0), "{said}");
+}
+
+#[test]
 fn claude_tells_its_cost_even_when_it_is_cut() {
     let stage = Stage::new("claude", |_| json!([{"shell": "sleep 600"}]));
     let run = stage.run(json!({"verify": "false", "stop": {"token_budget": 1}}));

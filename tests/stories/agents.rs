@@ -288,6 +288,7 @@ fn nothing_that_an_agent_is_given_can_answer_a_decision() {
     server.run(json!({"id": "other", "act": "true", "verify": "false", "gate": {"always": true}}));
     server.run(spec(&home, json!({})));
 
+    assert!(beside(&home, "refusal").contains("inside a hook"), "{}", beside(&home, "refusal"));
     let given = beside(&home, "given");
     assert!(!given.contains(&server.token));
     for (_, value) in given.lines().filter_map(|line| line.split_once('=')).filter(|(_, value)| !value.is_empty()) {

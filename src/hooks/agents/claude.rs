@@ -166,6 +166,8 @@ impl Adapter for Claude {
         match text_of(&event["type"]) {
             "stream_event" => self.stream_event(event, report),
             "assistant" => self.assistant(event, report),
+            // The answer to the deferred call repeats what the log already shows.
+            "user" if self.resumed && !report.began() => {}
             "user" => {
                 for content in blocks(&event["message"]["content"]).iter().map(|block| &block["content"]) {
                     let parts = blocks(content).iter().map(|part| &part["text"]);

@@ -161,7 +161,7 @@ impl Attempt<'_> {
         preflight::secrets(&self.call.site.spec, &launch.env).for_each(|(name, value)| secrets.add(name, value));
         let mut listener = Listener::new(self.agent, adapter, gate, secrets);
         if resumed.is_some() {
-            listener.report.say(&format!("--- telling the agent: {words}"));
+            listener.report.say("--- resuming the conversation, with the outcome of its call");
         }
         Ok((launch, listener))
     }
