@@ -7,10 +7,13 @@ pub mod decisions;
 pub mod events;
 pub mod extract;
 mod health;
+mod loops;
 pub mod problem;
+pub mod queues;
 mod recipients;
 pub mod runs;
 mod steps;
+mod tasks;
 pub mod tokens;
 mod wakes;
 
@@ -48,6 +51,9 @@ fn guarded() -> Routes {
         .merge(checkpoints::routes())
         .merge(events::routes())
         .merge(decisions::routes())
+        .merge(queues::routes())
+        .merge(tasks::routes())
+        .merge(loops::routes())
         .merge(wakes::routes())
         .merge(recipients::routes())
         .merge(tokens::routes())

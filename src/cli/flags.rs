@@ -173,6 +173,11 @@ impl Overrides {
 }
 
 impl SpecFlags {
+    /// Takes out `--token-budget` and `--cost-budget`, for a command in which they cover more than one run.
+    pub fn take_budgets(&mut self) -> (Option<Value>, Option<Value>) {
+        (self.stop.token_budget.take(), self.stop.cost_budget.take())
+    }
+
     /// Merges the flags into a spec that has no type yet. Paths in them start at the current folder.
     pub fn apply(&self, spec: &mut Value) -> anyhow::Result<Overrides> {
         let one_or_many = |items: &[String]| match items {

@@ -21,6 +21,7 @@ mod log_file;
 mod narrate;
 mod plan;
 mod question;
+mod queue;
 mod run;
 mod screen;
 mod selftest;
@@ -81,6 +82,9 @@ enum Command {
     Cancel(steer::Cancel),
     /// Delete ended runs, with their logs and checkpoints
     Rm(steer::Rm),
+    /// Work through a list of tasks, as for a night
+    #[command(subcommand)]
+    Queue(queue::Queue),
     /// Serve the REST API and the web page, and drive runs in the background
     Serve(serve::Serve),
     /// Try the five guards in a temporary folder
@@ -114,6 +118,7 @@ impl Command {
             Command::Cancel(command) => command.run(global).await,
             Command::Rm(command) => command.run(global).await,
             Command::Serve(command) => command.run(global).await,
+            Command::Queue(command) => command.run(global).await,
         }
     }
 }

@@ -42,13 +42,17 @@ pub struct Sources {
 impl SpecArgs {
     /// The file to read, if any.
     pub fn path(&self) -> Option<&Path> {
-        let default = Some(Path::new(DEFAULT_FILE)).filter(|file| self.flags.verify.is_empty() && file.exists());
-        self.file.as_deref().or(self.config.as_deref()).or(default)
+        self.file.as_deref().or(self.config.as_deref()).or(default_file(&self.flags))
     }
 
     pub fn load(&self) -> anyhow::Result<Loaded> {
         load(self.path(), &self.flags)
     }
+}
+
+/// The file to read when none is named, if any.
+pub fn default_file(flags: &SpecFlags) -> Option<&'static Path> {
+    Some(Path::new(DEFAULT_FILE)).filter(|file| flags.verify.is_empty() && file.exists())
 }
 
 pub fn load(file: Option<&Path>, flags: &SpecFlags) -> anyhow::Result<Loaded> {

@@ -10,7 +10,7 @@ use super::{input, text};
 /// Starts the line with which an act says that it cannot go on.
 const STUCK: &str = "STUCK:";
 
-const VARIABLES: [&str; 17] = [
+const VARIABLES: [&str; 20] = [
     "run_id",
     "phase",
     "iteration",
@@ -25,6 +25,9 @@ const VARIABLES: [&str; 17] = [
     "tokens_used",
     "elapsed",
     "episode",
+    "queue",
+    "task",
+    "attempt",
     "check",
     "attempts",
     "default_prompt",

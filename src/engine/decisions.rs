@@ -11,9 +11,7 @@ impl Engine {
     /// `asker` is `runs/ID` or `queues/NAME`.
     pub async fn decision(&self, asker: &str, key: &str) -> Result<Decision> {
         let found = self.store.read().await?.decision(asker, key).await?;
-        found.ok_or_else(|| {
-            Error::NotFound(format!("decision `{}` in {}", text::one_line(key, 200), text::one_line(asker, 200)))
-        })
+        found.ok_or_else(|| Error::no_decision(asker, key))
     }
 
     /// The first answer wins. Repeating it changes nothing, and any other is refused.
@@ -46,5 +44,11 @@ impl Engine {
             }
         };
         Ok((decision, run))
+    }
+}
+
+impl Error {
+    pub(super) fn no_decision(asker: &str, key: &str) -> Error {
+        Error::NotFound(format!("decision `{}` in {}", text::one_line(key, 200), text::one_line(asker, 200)))
     }
 }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Engine, now};
 use crate::domain::call::{CallEnd, Outcome, Phase};
 use crate::domain::files::Place;
-use crate::domain::run::{CallPlan, Done, FilesTask, Next, Origin};
+use crate::domain::run::{CallPlan, Done, FilesTask, Next, Origin, Status};
 use crate::domain::spec::{AgentName, Hook, Spec};
 use crate::domain::time::Time;
 use crate::domain::usage::Usage;
@@ -33,7 +33,7 @@ pub(super) struct Effects {
 
 /// What an effect needs to know of the run's state.
 pub(super) struct Facts {
-    /// Set when the workspace is prepared and this driver has yet to open it.
+    /// Set when the workspace is prepared and this driver has yet to open it, or a merge has moved its start.
     new_place: Option<Place>,
 }
 
@@ -59,7 +59,8 @@ impl Effects {
     }
 
     pub fn facts(&self, run: &StoredRun) -> Facts {
-        Facts { new_place: run.state().place.as_ref().filter(|_| self.files.is_none()).cloned() }
+        let is_new = |place: &&Place| self.files.as_ref().is_none_or(|files| *files.place != **place);
+        Facts { new_place: run.state().place.as_ref().filter(is_new).cloned() }
     }
 
     pub async fn perform(
@@ -93,6 +94,21 @@ impl Effects {
         Workspace::new(&self.engine.config.data, self.key, self.spec.clone())
     }
 
+    fn queue_result(&self) -> anyhow::Result<Workspace> {
+        let task = self.origin.task.as_ref().ok_or_else(|| anyhow::anyhow!("the run belongs to no queue"))?;
+        Ok(Workspace::of_queue(&self.engine.config.data, task.queue_key, self.spec.clone()))
+    }
+
+    /// Removes the worktree of a task that is done, unless its `finish` may have left something running there.
+    pub async fn clear_up(&self, run: &StoredRun) {
+        let is_done = run.origin.task.is_some() && run.status() == Status::Succeeded && self.spec.finish.is_none();
+        if let Some(files) = self.files.as_ref().filter(|_| is_done)
+            && let Err(error) = files.with(|workspace, _| workspace.retire()).await
+        {
+            tracing::warn!(run = run.id(), "cannot remove the worktree: {error:#}");
+        }
+    }
+
     fn files(&self) -> anyhow::Result<&Files> {
         self.files.as_ref().ok_or_else(|| anyhow::anyhow!("the run has no workspace"))
     }
@@ -121,6 +137,17 @@ impl Effects {
     async fn work_on_files(&self, task: FilesTask) -> anyhow::Result<Done> {
         let (id, spec) = (self.origin.id.clone(), self.spec.clone());
         match task {
+            FilesTask::Prepare if let Some(task) = &self.origin.task => {
+                let preparing = self.engine.prepare_task(self.workspace(), self.queue_result()?, &self.origin, task);
+                preparing.await.map(|(place, warnings)| Done::Prepared(place, warnings))
+            }
+            FilesTask::Land { verified } => {
+                let result = self.queue_result()?;
+                self.files()?
+                    .with(move |workspace, place| workspace.land(&result, place, &verified))
+                    .await
+                    .map(Done::Landed)
+            }
             FilesTask::Prepare => {
                 let workspace = self.workspace();
                 let (place, warnings) = tokio::task::spawn_blocking(move || workspace.prepare(&id)).await??;

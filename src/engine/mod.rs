@@ -8,7 +8,9 @@ mod faults;
 mod follow;
 mod hosts;
 mod lookout;
+mod loops;
 mod ownership;
+mod queues;
 mod runs;
 mod scheduler;
 mod upkeep;
@@ -28,8 +30,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::loops::LoopView;
 use self::ownership::Roster;
 pub use self::ownership::Which;
+pub use self::queues::{Board, Ledger, QueueView, TaskView};
 pub use self::runs::{Created, NewRun};
 pub use self::view::RunView;
 use crate::domain::input::Invalid;
@@ -174,7 +178,10 @@ impl Engine {
         if engine.config.role != Role::Server {
             // A command reports at once, and must not show a dead process's run as running. It can still read a full disk.
             engine.tidy().await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            engine.take_due_turns(true).await.map(drop).unwrap_or_else(|error| tracing::warn!("{error}"));
         }
+        engine.background(queues::service::serve(engine.clone()));
+        engine.background(loops::fire_schedules(engine.clone()));
         engine.background(upkeep::keep_tidy(engine.clone()));
         engine.background(scheduler::schedule(engine.clone()));
         tokio::spawn(lookout::keep_watch(engine.clone()));

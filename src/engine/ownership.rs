@@ -151,6 +151,23 @@ impl Engine {
         Ok((view, result))
     }
 
+    /// The lanes whose runs it drives.
+    pub(super) fn lanes(&self) -> Vec<Lane> {
+        let lane = |scope: &Scope| if let Scope::Lane(lane) = scope { Some(lane.clone()) } else { None };
+        self.scopes.read().iter().filter_map(lane).collect()
+    }
+
+    pub(super) fn serves(&self, lane: &Lane) -> bool {
+        !self.stopping.is_cancelled() && self.lanes().contains(lane)
+    }
+
+    /// For a run that has just been stored.
+    pub(super) fn drive_if_claimed(self: &Arc<Self>, key: RunKey, run: Run) {
+        if let Some(seat) = run.state().owner.as_ref().and_then(|_| self.seat(key)) {
+            self.drive(seat, StoredRun::new(key, run));
+        }
+    }
+
     /// Drives a run that this node has claimed.
     pub(super) fn drive(&self, seat: Seat, run: StoredRun) {
         self.tasks.spawn(driver::drive(seat, run));

@@ -54,14 +54,13 @@ impl Engine {
             self.take_on(Scope::Lane(lane.clone()));
         }
         let request_key = request_key.map(|key| text::fingerprint(&[by.as_str(), &key].into()));
-        let origin = Origin { id: id.into(), created_at: now(), started_by: by, lane };
+        let origin = Origin { id: id.into(), created_at: now(), started_by: by, lane, ..Origin::default() };
         let engine = self.clone();
         self.see_through(async move { engine.store_new(Run::begin(origin, spec), request_key).await }).await
     }
 
     async fn store_new(self: &Arc<Self>, mut run: Run, request_key: Option<String>) -> Result<Created> {
-        let claimed = self.takes_at_once(&run, None, run.origin.created_at);
-        if claimed {
+        if self.takes_at_once(&run, None, run.origin.created_at) {
             run.claim(&self.store.node(), run.origin.created_at);
         }
         let append = Arc::new(Append::creating(&mut run, request_key.clone()));
@@ -69,9 +68,7 @@ impl Engine {
             Ok(key) => {
                 crash_point("after", "loop_begin");
                 let view = self.view(&run);
-                if let Some(seat) = claimed.then(|| self.seat(key)).flatten() {
-                    self.drive(seat, StoredRun::new(key, run));
-                }
+                self.drive_if_claimed(key, run);
                 Ok(Created { run: view, is_new: true })
             }
             Err(store::Error::Conflict) => self.earlier_twin(&run, request_key.as_deref()).await,
@@ -141,6 +138,7 @@ impl Engine {
     pub async fn resume_run(self: &Arc<Self>, id: &str, resume: Resume, by: &str) -> Result<RunView> {
         // A person who resumes wants the agent tried now, whatever its limit said.
         let run = self.load_run(id).await?;
+        self.require_followed(&run).await?;
         for agent in run.spec.agents().filter(|_| run.status() == Status::Waiting) {
             self.hold_agent(agent.name, None).await;
         }
@@ -184,7 +182,7 @@ impl Engine {
 }
 
 /// Short enough to type, without letters that are easily mistaken, and 60 random bits.
-fn generate_id() -> String {
+pub(super) fn generate_id() -> String {
     const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
     (0..12).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())])).collect()
 }

@@ -13,13 +13,21 @@ use crate::store::{self, DueRun, RunKey, Scope, Topic};
 
 const CLAIMS_AT_ONCE: usize = 256;
 /// Timers do not count a machine's sleep, and a notice can be lost, so it never waits longer.
-const LONGEST_NAP: Duration = Duration::from_secs(2);
+pub(super) const LONGEST_NAP: Duration = Duration::from_secs(2);
 
 pub(super) async fn schedule(engine: Arc<Engine>) {
-    let mut due = engine.store.hub().watch(Topic::Due);
+    keep_up(&engine, Topic::Due, "start queued runs", || claim_due_runs(&engine)).await
+}
+
+/// Does `work` again after the nap that it asks for, or at a notice on `topic`.
+pub(super) async fn keep_up<F>(engine: &Engine, topic: Topic, what: &str, work: impl Fn() -> F)
+where
+    F: Future<Output = Result<Duration>>,
+{
+    let mut due = engine.store.hub().watch(topic);
     loop {
-        let nap = claim_due_runs(&engine).await.unwrap_or_else(|error| {
-            tracing::warn!("cannot start queued runs: {error}");
+        let nap = work().await.unwrap_or_else(|error| {
+            tracing::warn!("cannot {what}: {error}");
             LONGEST_NAP
         });
         if !nap.is_zero() {

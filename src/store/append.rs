@@ -23,6 +23,8 @@ pub struct Append {
     decisions: Vec<Decision>,
     wakes: Vec<NewWake>,
     settled: Vec<String>,
+    /// For a task's run: its queue's key, and what that queue must hear.
+    report: Option<(i64, String)>,
 }
 
 #[derive(Debug)]
@@ -90,12 +92,13 @@ impl Append {
     pub(super) fn new(target: Target, run: &Run, Changes { entries, decisions, wakes, settled }: Changes) -> Append {
         let (events, head) =
             (entries.iter().map(EventRow::of).collect(), Head { seq: run.seq(), status: run.status() });
-        Append { target, events, head, snapshot: None, decisions, wakes, settled }
+        let report = run.origin.task.as_ref().and_then(|task| Some((task.queue_key, json(&run.report(&entries)?))));
+        Append { target, events, head, snapshot: None, decisions, wakes, settled, report }
     }
 
     /// Whether these are so few plain events that one `INSERT` writes them all.
     pub(super) fn fit_one_statement(appends: &[&Append]) -> bool {
-        appends.iter().all(|append| append.snapshot.is_none())
+        appends.iter().all(|append| append.snapshot.is_none() && append.report.is_none())
             && appends.iter().map(|append| append.events.len()).sum::<usize>() <= ROWS_PER_STATEMENT
     }
 
@@ -155,6 +158,7 @@ impl Tx {
         self.put_decisions(appends.iter().flat_map(|append| &append.decisions)).await?;
         self.add_wakes(appends.iter().flat_map(|append| &append.wakes)).await?;
         self.withdraw_wakes(appends.iter().flat_map(|append| &append.settled)).await?;
+        self.add_reports(appends.iter().flat_map(|append| &append.report)).await?;
 
         let snapshots = || appends.iter().filter_map(|append| append.snapshot.as_ref());
         if snapshots().any(|snapshot| snapshot.due_at.is_some() || snapshot.frees_turn) {

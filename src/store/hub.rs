@@ -22,6 +22,10 @@ pub enum Topic {
     Offers,
     /// A recipient was set or removed.
     Recipients,
+    /// A queue may have something to do.
+    Queues,
+    /// A schedule has changed.
+    Loops,
 }
 
 /// How far a run has come.

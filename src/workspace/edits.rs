@@ -17,6 +17,9 @@ impl Workspace {
     /// Takes a checkpoint and says what the act did. `before` is the checkpoint that preceded it.
     pub fn after_act(&self, place: &Place, before: &str, previous: Option<&ActChange>) -> Result<ActChange> {
         let (_, folder) = self.open()?;
+        let taken_over: Option<ActChange> =
+            if previous.is_none() { disk::load(&self.taken_over_file())? } else { None };
+        let previous = previous.or(taken_over.as_ref());
         let began = folder.last_snapshot()?;
         let after = folder.snapshot()?;
         let changes = folder.trees.changes(before, &after)?;
@@ -49,6 +52,11 @@ impl Workspace {
             change.unwatched = !folder.trees.files(&change.after)?.iter().any(|(path, _)| watch.matches(path));
         }
         Ok(change)
+    }
+
+    /// Holds what a task's earlier attempts changed, which its first act builds on.
+    pub(super) fn taken_over_file(&self) -> PathBuf {
+        self.dir.join("taken-over.json")
     }
 
     /// Every path that any act has changed, in this run or in its episodes.

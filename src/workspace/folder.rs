@@ -231,7 +231,7 @@ pub fn is_repository(path: &Path) -> bool {
 
 /// Some build tools compare mtimes in whole seconds. Waiting gives a rewritten file a later one than anything built
 /// from it; a date in the future would instead hide the next real edit.
-fn wait_for_next_second() {
+pub fn wait_for_next_second() {
     const FILE_CLOCK_LAG: Duration = Duration::from_millis(15);
     let past = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
     std::thread::sleep(Duration::from_secs(1) - Duration::from_nanos(past.into()) + FILE_CLOCK_LAG);

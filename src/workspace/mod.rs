@@ -7,6 +7,7 @@ mod exclusions;
 mod folder;
 pub mod git;
 mod globs;
+mod landing;
 mod lessons;
 mod prepare;
 mod protection;
@@ -61,6 +62,13 @@ struct Layout {
     start: String,
     worktree: Option<Worktree>,
     warnings: Vec<String>,
+}
+
+impl Layout {
+    fn place(&self) -> Place {
+        let branch = self.worktree.as_ref().map(|worktree| worktree.branch.clone());
+        Place { dir: self.root.iter().chain(&self.prefix).collect(), start: self.start.clone(), branch }
+    }
 }
 
 /// Holds back runs that are about to take up their files, until the returned lock is dropped.

@@ -34,9 +34,7 @@ impl Workspace {
                 layout
             }
         };
-        let dir = layout.root.iter().chain(&layout.prefix).collect();
-        let branch = layout.worktree.map(|worktree| worktree.branch);
-        Ok((Place { dir, start: layout.start, branch }, layout.warnings))
+        Ok((layout.place(), layout.warnings))
     }
 
     /// A database that was replaced, as from a backup, gives out keys again. What the forgotten run left is kept.

@@ -2,8 +2,8 @@
 
 mod agents;
 mod confinement;
-mod runners;
 mod postgres;
+mod runners;
 #[path = "../stories/support/mod.rs"]
 mod support;
 mod syncs;

@@ -5,6 +5,7 @@ mod api;
 mod checks;
 mod cli;
 mod faults;
+mod queues;
 mod runs;
 mod support;
 mod vectors;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Ending, Run, Stage, Status};
+use super::{Ending, Landing, Run, Stage, Status};
 use crate::domain::call::{CallEnd, CallFate, HeldCall, Outcome, Reply};
 use crate::domain::decision::{DecisionKind, DecisionStatus};
 use crate::domain::event::Event;
@@ -29,6 +29,7 @@ pub enum Done {
     Audited(Arc<Audit>),
     PutBack,
     Sealed(Arc<Sealed>),
+    Landed(Landing),
     Noted,
     Slept,
     FilesFailed(String),
@@ -72,6 +73,7 @@ impl Run {
                 self.work_mut().veto(&detail);
             }
             Done::Sealed(sealed) => self.work_mut().sealed = Some(sealed),
+            Done::Landed(landing) => self.landed(landing, now),
             Done::Noted => self.work_mut().noted = true,
             Done::Slept => self.go_to(Stage::Verify),
             Done::Abandoned => {}
@@ -142,7 +144,7 @@ impl Run {
             (Stage::Setup, Ok(reply)) if reply.failed == Some(true) => {
                 self.end_as(Ending::failed(format!("setup failed: {}", summary(reply.observation.as_deref()))), now);
             }
-            (Stage::Setup, Ok(_)) => self.leave_setup(),
+            (Stage::Setup, Ok(_)) => self.leave_setup(now),
             (Stage::Gather, Ok(reply)) => self.gathered(reply),
             (Stage::Verify | Stage::Recheck, Ok(reply)) => self.verified(reply, now),
             (Stage::Verify | Stage::Recheck, Err(Fault { why, output: Some(output), .. })) => {

@@ -46,6 +46,10 @@ pub enum FilesTask {
     Seal {
         message: String,
     },
+    /// Offer the committed result to its task's queue.
+    Land {
+        verified: String,
+    },
     /// Add a line to the lessons page.
     Note(Box<Step>),
 }
@@ -75,7 +79,7 @@ impl Run {
         if let Some(ending) = self.state.work.ending.clone() {
             return self.conclude(ending, now);
         }
-        if self.attend_to_people(now) {
+        if self.attend_to_people(now) || self.stop_at_deadline(now) {
             return None;
         }
         let has_workspace = self.state.place.is_some();
@@ -85,7 +89,7 @@ impl Run {
             }
             Stage::Prepare => self.go_to(Stage::Setup),
             Stage::Setup if self.spec.setup.is_some() => return self.call(Phase::Setup, Callee::Setup, now),
-            Stage::Setup => self.leave_setup(),
+            Stage::Setup => self.leave_setup(now),
             Stage::Boundary => return self.at_boundary(now),
             Stage::Gather => return self.call(Phase::Gather, Callee::Gather, now),
             Stage::Gate => self.at_gate(now),
@@ -165,13 +169,16 @@ impl Run {
         None
     }
 
-    fn seal(&self, status: Status) -> Next {
+    pub(super) fn seal(&self, status: Status) -> Next {
         let subject = text::one_line(self.spec.goal.as_deref().unwrap_or("Make the check pass"), 68);
         let verdict = if status == Status::Succeeded { "The check passed" } else { "The check did not pass" };
         Next::Files(FilesTask::Seal { message: format!("{subject}\n\n{verdict} in loopgate run {}.", self.id()) })
     }
 
-    pub(super) fn leave_setup(&mut self) {
+    pub(super) fn leave_setup(&mut self, now: Time) {
+        if self.inherit_baseline(now) {
+            return;
+        }
         if self.spec.verify_first == Some(true) && self.state.baseline.is_none() {
             self.work_mut().check_for(Purpose::Baseline);
         } else {
@@ -200,6 +207,7 @@ impl Run {
     }
 
     pub(super) fn wait(&mut self, until: Time, reason: String, now: Time) {
+        let until = self.deadline().filter(|end| *end > now).map_or(until, |end| until.min(end));
         self.save_work(now);
         self.record(Event::Wait(Wait { until, reason }), now);
     }
@@ -250,6 +258,9 @@ impl Run {
         if let Some(question) = self.state.question.clone() {
             self.escalate(question, now);
             return None;
+        }
+        if let Some(next) = self.toward_landing() {
+            return Some(next);
         }
         let Some(finish) = &self.spec.finish else {
             self.end_as(self.success(), now);

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value, json};
 
-use super::{Ending, Next, Purpose, Run, Stage};
+use super::{Assignment, Ending, Next, Purpose, Run, Stage};
 use crate::domain::call::{Allowance, Continuation, Phase, Request};
 use crate::domain::decision::{DecisionKind, DecisionStatus};
 use crate::domain::prompt::{self, History};
@@ -173,7 +173,7 @@ impl Run {
             prompt: prompt.filter(|_| phase == Phase::Act),
             approved,
             allowance: match phase {
-                Phase::Act if !approved => self.allowance(),
+                Phase::Act if !approved => Allowance { time: self.time_for_act(now), ..self.allowance() },
                 Phase::Act | Phase::Gather => Allowance { time: None, ..self.allowance() },
                 // A pass beats every limit, so no limit cuts what leads to one.
                 _ => Allowance::default(),
@@ -240,11 +240,11 @@ impl Run {
                 .unwrap_or_default(),
             observation: again.map_or(&work.observation, |step| &step.observation).clone(),
             previous: state.last_step.clone(),
-            lessons: Arc::default(),
+            lessons: self.origin.task.as_ref().map(|task| task.lessons.clone()).unwrap_or_default(),
             guidance: state.guidance.clone(),
             tokens_used: self.usage().tokens,
             elapsed: self.elapsed(),
-            extra: Map::new(),
+            extra: self.origin.task.as_ref().map_or_else(Map::new, Assignment::request_fields),
         }
     }
 }

@@ -18,6 +18,7 @@ mod limits;
 mod pace;
 mod restore;
 mod state;
+mod task;
 mod work;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub use self::calls::{CallPlan, Callee};
 pub use self::control::Resume;
 pub use self::pace::{Pace, Spike};
 pub use self::state::{Baseline, Ending, Intent, State, Status};
+pub use self::task::{Assignment, CONFLICT, Landing, Report, UNTIL};
 pub use self::work::{Purpose, Stage, Verdict, Work};
 use super::decision::{Decision, DecisionKind, DecisionStatus};
 use super::event::{By, End, Entry, Event, GateStatus, Warning};
@@ -72,6 +74,9 @@ pub struct Origin {
     pub created_at: Time,
     pub started_by: String,
     pub lane: Lane,
+    /// Set when it is an attempt at a queue's task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<Assignment>,
 }
 
 /// All that one commit must write for one run.

@@ -130,6 +130,9 @@ pub struct State {
     pub cost_questioned: bool,
     /// Something that a person approved has been started.
     pub ran_approved: bool,
+    /// When a person last answered or resumed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attended_at: Option<Time>,
 
     pub baseline: Option<Baseline>,
     pub place: Option<Place>,
@@ -178,6 +181,7 @@ impl State {
                 if let Some(decision) = &mut self.decision {
                     decision.resolve(&answered.answer, &answered.by, at);
                 }
+                self.attended_at = Some(at);
                 self.queue(at);
             }
             Event::GateStatus(change) => {
@@ -233,7 +237,7 @@ impl State {
             self.streaks.forgive();
             (self.stopped_by, self.ended_at, self.interruptions) = (None, None, 0);
         }
-        (self.requested, self.pace.not_before) = (None, None);
+        (self.requested, self.pace.not_before, self.attended_at) = (None, None, Some(at));
         if self.owner.is_none() {
             self.queue(at);
         }

@@ -133,6 +133,8 @@ sparse! {
         /// The lessons page has this step's line.
         pub noted: bool,
         pub sealed: Option<Arc<Sealed>>,
+        /// The branch of its task's queue holds the result.
+        pub landed: bool,
         /// How the run ends, once its result is committed on its branch.
         pub ending: Option<Ending>,
     }

@@ -1,0 +1,145 @@
+//! A queue's result: a worktree and branch of its own, from which tasks are cut and onto which they land.
+//!
+//! The branch only ever moves to a commit whose files a task has verified. A task that finds it moved takes the news
+//! into its own worktree, and verifies again.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::folder::{Folder, wait_for_next_second};
+use super::repository::Repository;
+use super::worktree::Worktree;
+use super::{Layout, Workspace, disk, git};
+use crate::domain::files::Place;
+use crate::domain::run::Landing;
+use crate::domain::spec::Spec;
+
+impl Workspace {
+    /// The workspace that holds a queue's result. Runs' keys are positive, so its own is the queue's negated.
+    pub fn of_queue(data: &std::path::Path, queue: i64, spec: Arc<Spec>) -> Workspace {
+        Workspace::new(data, -queue, spec)
+    }
+
+    /// Where `prepare` has put it, if it has.
+    pub fn place(&self) -> Result<Option<Place>> {
+        Ok(disk::load::<Layout>(&self.layout_file())?.map(|layout| layout.place()))
+    }
+
+    /// Prepares a task's workspace from the queue's latest result, which is made on first use.
+    pub fn prepare_from(&self, result: &Workspace, queue: &str, run_id: &str) -> Result<(Place, Vec<String>)> {
+        let (source, mut warnings) = result.prepare(queue)?;
+        let (worktree, folder) = result.open_worktree()?;
+        let mut tip = worktree.tip()?;
+        // Once the user has merged the result and gone on, new tasks start from their files again.
+        if let Some(theirs) = Repository::around(self.workdir()?)?.filter(|_| !worktree.standalone)
+            && theirs.common_dir == worktree.checkout.common_dir
+            && let Some(head) = theirs.commit_of("HEAD")?
+            && worktree.holds(&head, &tip)?
+        {
+            tip = theirs.commit_uncommitted(&worktree.support())?;
+        }
+        worktree.move_to(&tip, &folder)?;
+        let spec = Arc::new(Spec { workdir: Some(source.dir), ..Spec::clone(&self.spec) });
+        let (place, more) = Workspace { spec, ..self.clone() }.prepare(run_id)?;
+        warnings.extend(more);
+        Ok((place, warnings))
+    }
+
+    /// Takes over what an earlier attempt left, as if an act had done it, unless it clashes with the queue's result.
+    /// The start stays what it was, so a check that the earlier attempt weakened still counts as changed.
+    pub fn take_over(&self, earlier: &Workspace, place: &Place) -> Result<()> {
+        let Some(left) = earlier.place()?.filter(|left| left.dir.is_dir()) else { return Ok(()) };
+        earlier.recover(&left)?;
+        let theirs = earlier.seal(&left, "Keep the work of an attempt that did not pass")?.commit;
+        let (worktree, folder) = self.open_worktree()?;
+        let Ok(tree) = worktree.merge(&worktree.base, &theirs.context("the attempt had no worktree")?)? else {
+            return Ok(());
+        };
+        worktree.checkout.git().run(&[&"read-tree", &"--reset", &"-u", &tree])?;
+        worktree.checkout.git().run(&[&"reset", &"--quiet"])?;
+        drop(folder);
+        disk::save(&self.taken_over_file(), &self.after_act(place, &place.start, None)?)?;
+        let branch = earlier.retire()?;
+        // This attempt now has the work, and the earlier one's checkpoints stay.
+        worktree.checkout.shared().ask(&[&"branch", &"-D", &branch], &[]).map(drop)
+    }
+
+    /// Moves the queue's branch to this task's sealed result, whose files passed as the checkpoint `verified`.
+    pub fn land(&self, result: &Workspace, place: &Place, verified: &str) -> Result<Landing> {
+        let (own, folder) = self.open_worktree()?;
+        // They differ if a crash came between a merge and its record.
+        if folder.snapshot()? == verified {
+            let (queue, queue_folder) = result.open_worktree()?;
+            let (commit, tip) = (own.tip()?, queue.tip()?);
+            if own.holds(&tip, &commit)? {
+                return queue.move_to(&tip, &queue_folder).map(|()| Landing::Landed);
+            } else if own.holds(&commit, &tip)? {
+                return queue.move_to(&commit, &queue_folder).map(|()| Landing::Landed);
+            }
+            let tree = match own.merge(&tip, &commit)? {
+                Ok(tree) => tree,
+                Err(files) => return Ok(Landing::Conflict(files)),
+            };
+            let message =
+                own.checkout.shared().line(&[&"log", &"-1", &"--no-show-signature", &"--format=%B", &commit])?;
+            let merged = queue.checkout.commit(&tree, &message)?;
+            drop(queue_folder);
+            wait_for_next_second();
+            // The files go first: with the branch ahead of them, the next commit would undo the other tasks' work.
+            own.checkout.git().run(&[&"read-tree", &"--reset", &"-u", &merged])?;
+            own.point_at(&merged)?;
+        }
+        let news = folder.trees.changes(verified, &folder.snapshot()?)?;
+        news.iter().for_each(|change| folder.drop_bytecode(&change.path));
+        let news: Vec<_> = news.into_iter().map(|change| (change.path, change.new)).collect();
+        Ok(Landing::Merged(Place { start: folder.trees.with(Some(&place.start), &news)?, ..place.clone() }))
+    }
+
+    /// Removes the worktree, and its branch if another has its work. The checkpoints stay. Gives the branch's name.
+    pub fn retire(&self) -> Result<String> {
+        let (worktree, _folder) = self.open_worktree()?;
+        worktree.remove().map(|()| worktree.branch)
+    }
+
+    fn open_worktree(&self) -> Result<(Worktree, Folder)> {
+        let (layout, folder) = self.open()?;
+        Ok((layout.worktree.context("a queue's tasks work in worktrees")?, folder))
+    }
+}
+
+impl Worktree {
+    fn tip(&self) -> Result<String> {
+        let found = self.checkout.commit_of(&format!("refs/heads/{}", self.branch))?;
+        found.with_context(|| format!("the branch {} is gone; to start again, remove the queue", self.branch))
+    }
+
+    /// Whether `ancestor` is `commit` or lies in its history.
+    fn holds(&self, commit: &str, ancestor: &str) -> Result<bool> {
+        Ok(self.checkout.shared().ask(&[&"merge-base", &"--is-ancestor", &ancestor, &commit], &[])?.is_some())
+    }
+
+    /// The tree that merges two commits, or the files in which they conflict. No file is touched.
+    fn merge(&self, ours: &str, theirs: &str) -> Result<Result<String, Vec<String>>> {
+        let pair = format!("{ours} {theirs}\n");
+        let output = (self.checkout.git())
+            .feed(&[&"merge-tree", &"--stdin", &"--name-only", &"--no-messages"], pair.as_bytes())
+            .context("merging tasks needs git 2.39 or later")?;
+        let mut fields = git::fields(&output).map(git::line);
+        let (status, tree) = fields.next().zip(fields.next()).context("git merge-tree printed nothing")?;
+        Ok(if status == "1" { Ok(tree) } else { Err(fields.collect()) })
+    }
+
+    fn point_at(&self, commit: &str) -> Result<()> {
+        self.checkout.shared().run(&[&"update-ref", &format!("refs/heads/{}", self.branch), &commit]).map(drop)
+    }
+
+    /// Moves a queue's branch, and then its files. It also mends a move that a crash cut short.
+    fn move_to(&self, commit: &str, folder: &Folder) -> Result<()> {
+        // Whatever a person has changed here can be had back.
+        folder.snapshot()?;
+        self.point_at(commit)?;
+        disk::remove(&self.checkout.git_dir.join("index.lock"))?;
+        self.checkout.git().run(&[&"read-tree", &"--reset", &"-u", &commit]).map(drop)
+    }
+}
