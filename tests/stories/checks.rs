@@ -1,6 +1,7 @@
 //! A pass must hold against the checks of the start: with shell scripts, and with the real cargo.
 
 use std::path::Path;
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -76,6 +77,22 @@ fn a_kill_during_the_recheck_does_not_lose_the_acts_checks() {
     server.kill();
 
     assert_succeeded(&home.serve().rest(&id));
+    assert_eq!(home.read("check.sh"), "true\n");
+}
+
+#[test]
+fn a_run_that_is_killed_in_the_recheck_and_then_cancelled_keeps_the_acts_checks() {
+    let home = script_project();
+    home.write("check.sh", "grep -qx 42 answer && touch ../hung && sleep 600\n");
+    let act = "echo 42 > answer; echo true > check.sh";
+    let mut run = home.loopgate();
+    run.args(["run", "--id", "r", "--verify", "sh check.sh", "--act", act]).stderr(Stdio::null());
+    let mut run = run.spawn().unwrap();
+    until("the original check runs", || home.path("hung").exists());
+    run.kill().unwrap();
+    run.wait().unwrap();
+
+    assert!(home.cli(&["cancel", "r"]).status.success());
     assert_eq!(home.read("check.sh"), "true\n");
 }
 

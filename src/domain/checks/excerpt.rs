@@ -96,7 +96,10 @@ impl Excerpt {
                 chosen.insert(line.start, line);
             }
         }
-        let tail = self.last_lines((room / 4 + left).saturating_sub(GAP.len()));
+        // What precedes the first cause is tests that passed, and would only cost the reader tokens.
+        let telling =
+            self.picked[Rank::Cause as usize].first().map_or(room, |cause| self.len - cause.start + 1 + GAP.len());
+        let tail = self.last_lines(telling.clamp(room / 4, room / 4 + left).saturating_sub(GAP.len()));
         let tail_start = self.len - tail.len();
         let (mut out, mut at) = (String::new(), 0);
         for line in chosen.values().filter(|line| line.start < tail_start) {

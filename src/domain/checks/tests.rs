@@ -28,6 +28,13 @@ fn a_failure_is_found_in_the_middle_of_a_chatty_log() {
 }
 
 #[test]
+fn the_detail_is_not_padded_with_tests_that_passed() {
+    let failure = "___ test_weeks ___\n    weeks = 52\n>   assert weeks == 53\n1 failed in 1s";
+    let detail = scan(&format!("{}{failure}", "t.py::test_day PASSED\n".repeat(2000)), "").detail;
+    assert!(detail.ends_with(failure) && detail.len() <= 4096);
+}
+
+#[test]
 fn the_detail_is_bounded_whatever_the_output() {
     for line in ["🦀".repeat(30_000), "E   é\n".repeat(9000), "error: x\n".repeat(5000), "\n".repeat(70_000)] {
         let detail = scan(&format!("{line}last"), &line).detail;
