@@ -123,7 +123,8 @@ impl Folder {
             return;
         };
         let cached = fs::read_dir(self.root.join(source).with_file_name("__pycache__")).into_iter().flatten().flatten();
-        for file in cached.filter(|file| file.file_name().as_bytes().starts_with(format!("{name}.").as_bytes())) {
+        let is_its = |file: &[u8]| file.starts_with(format!("{name}.").as_bytes()) && file.ends_with(b".pyc");
+        for file in cached.filter(|file| is_its(file.file_name().as_bytes())) {
             // Bytecode that cannot be removed was written by another user, and not in the last second.
             fs::remove_file(file.path()).ok();
         }

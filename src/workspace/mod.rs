@@ -104,7 +104,7 @@ impl Workspace {
         let Some(worktree) = &layout.worktree else { return Ok(Default::default()) };
         let environment = Environment { spec: &self.spec, inherit: inherit_env, worktree, dir: &place.dir };
         environment.check_links(&folder.trees.files(&folder.snapshot()?)?)?;
-        Ok((environment.variables()?, worktree.writable()))
+        Ok((environment.variables()?, worktree.writable()?))
     }
 
     /// Records the files as they are, and returns the checkpoint's id.
@@ -218,6 +218,9 @@ impl Workspace {
         let layout: Layout = disk::load(&self.layout_file())?
             .with_context(|| format!("the run's checkpoints are no longer in {}", self.dir.display()))?;
         let folder = self.folder(self.lock()?, &layout.root, &layout.prefix)?;
+        if self.spec.sandbox_writable().is_some() {
+            layout.worktree.iter().try_for_each(Worktree::distrust_settings)?;
+        }
         Ok((layout, folder))
     }
 

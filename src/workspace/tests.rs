@@ -259,6 +259,14 @@ fn a_key_that_is_given_out_again_starts_afresh_and_loses_nothing() {
 }
 
 #[test]
+fn git_settings_from_inside_a_sandbox_are_not_obeyed_outside_it() {
+    let project = Project::new("touch a", json!({"worktree": true, "sandbox": true}));
+    project.act("git config filter.f.clean 'touch ran; cat'; echo 'a filter=f' > .gitattributes; echo 1 > a", None);
+    project.workspace.seal(&project.place, "Fix it").unwrap();
+    assert_eq!(project.hook("ls; git show HEAD:a"), "a\n1");
+}
+
+#[test]
 fn a_long_diff_is_cut_and_says_so() {
     let project = Project::new("true", json!({}));
     let change = project.act("seq 100000 > numbers", None);

@@ -171,12 +171,28 @@ impl Worktree {
     }
 
     /// What a sandbox must leave writable for git to work here: not the repository's settings, hooks or other branches.
-    pub fn writable(&self) -> Vec<PathBuf> {
+    pub fn writable(&self) -> Result<Vec<PathBuf>> {
         let Repository { root, git_dir, common_dir } = &self.checkout;
-        let mut paths = vec![root.clone(), self.support(), git_dir.clone(), common_dir.join("objects")];
+        let mut paths = ["python", "target"].map(|name| self.support().join(name)).to_vec();
+        paths.iter().try_for_each(fs::create_dir_all)?;
+        paths.extend([root.clone(), git_dir.clone(), common_dir.join("objects")]);
+        // Our own repository is in the data folder, of which a sandbox shows nothing else.
+        paths.extend(self.standalone.then(|| common_dir.clone()));
         let own = ["refs/heads/loopgate", "logs/refs/heads/loopgate"].map(|dir| common_dir.join(dir));
         paths.extend(own.into_iter().filter(|dir| dir.is_dir()));
-        paths
+        Ok(paths)
+    }
+
+    /// Drops the git settings that a sandboxed hook could write. They can name commands, which our git would run
+    /// outside the sandbox.
+    pub fn distrust_settings(&self) -> Result<()> {
+        if self.standalone {
+            disk::write(
+                &self.checkout.common_dir.join("config"),
+                b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n",
+            )?;
+        }
+        disk::remove(&self.checkout.git_dir.join("config.worktree"))
     }
 }
 
