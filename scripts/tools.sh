@@ -4,16 +4,19 @@
 TOOLS=${LOOPGATE_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/loopgate-test-tools}
 mkdir -p "$TOOLS"
 
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
 # need_debian PACKAGE...
 need_debian() {
-  local missing=() package sudo=()
+  local missing=() package
   for package in "$@"; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  ((EUID == 0)) || sudo=(sudo)
-  "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # need_python NAME REQUIREMENT...     Makes the virtual environment $TOOLS/NAME.

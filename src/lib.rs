@@ -1,6 +1,6 @@
 //! A durable control plane for agent loops: gather, act, verify, repeat.
 //!
-//! Imports point one way: `cli` → `api`, `ui` → `engine` → `store`, `hooks`, `workspace` → `domain`.
+//! Imports point one way: `cli` → `api`, `ui` → `engine` → `store`, `hooks`, `workspace` → `telemetry` → `domain`.
 
 pub mod api;
 pub mod cli;
@@ -8,4 +8,5 @@ pub mod domain;
 pub mod engine;
 pub mod hooks;
 pub mod store;
+pub mod telemetry;
 pub mod workspace;

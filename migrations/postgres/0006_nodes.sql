@@ -39,6 +39,7 @@ BEGIN
 END $$;
 CREATE TRIGGER share_journal BEFORE INSERT ON events FOR EACH STATEMENT EXECUTE FUNCTION share_journal();
 
--- A run's key names its folders, and a data folder may hold another database's. So the high bits,
+-- A run's or a queue's key names its folders, and a data folder may hold another database's. So the high bits,
 -- which an event's position leaves out, are drawn for each database.
 SELECT setval(pg_get_serial_sequence('runs', 'pk'), (1 + floor(random() * 2000000)::BIGINT) << 32);
+SELECT setval(pg_get_serial_sequence('queues', 'pk'), (SELECT last_value FROM runs_pk_seq));

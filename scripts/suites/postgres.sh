@@ -9,5 +9,8 @@ folder=$(mktemp -d)
 trap 'scripts/postgres crash "$folder"; rm -rf "$folder"' EXIT
 server=$(scripts/postgres create "$folder" fsync=off)
 
-LOOPGATE_TEST_POSTGRES=$server cargo test --test stories
+LOOPGATE_TEST_POSTGRES=$server cargo test --test stories -- --skip faults::crashes
 cargo test --test external postgres::
+# Three servers, with kills, freezes and restarts of the database.
+LOOPGATE_CRASH_DATABASE_URL=$server/postgres LOOPGATE_CRASH_POSTGRES=$folder LOOPGATE_CRASH_KILLS=${LOOPGATE_CRASH_KILLS:-8} \
+  cargo test --test stories faults::crashes -- --nocapture

@@ -48,6 +48,7 @@ fn guarded() -> Routes {
     Routes::new()
         .merge(runs::routes())
         .merge(steps::routes())
+        .merge(health::guarded_routes())
         .merge(checkpoints::routes())
         .merge(events::routes())
         .merge(decisions::routes())

@@ -20,7 +20,7 @@ use crate::domain::time::Period;
 use crate::domain::token::Scope;
 use crate::domain::wake::{GENERATED_PREFIX, NewWake, Wake, WakeStatus};
 use crate::engine::now;
-use crate::store::{Claim, Page, Window};
+use crate::store::{Claim, Page, Window, retrying};
 
 const MAX_AT_ONCE: usize = 1000;
 
@@ -120,9 +120,12 @@ async fn send_wake(
 ) -> Result<(StatusCode, Json<Wake>)> {
     caller.require(Scope::Wakes)?;
     let wake = NewWake::try_from(own)?;
-    let mut tx = engine.store.begin().await?;
-    let is_new = tx.add_wakes([&wake]).await? > 0;
-    tx.commit().await?;
+    let adding = retrying(|| async {
+        let mut tx = engine.store.begin().await?;
+        let added = tx.add_wakes([&wake]).await?;
+        tx.commit().await.map(|()| added)
+    });
+    let is_new = adding.await? > 0;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(engine.wake(&wake.id).await?)))
 }
 
@@ -215,9 +218,12 @@ async fn confirm_wakes(
     let mut seen = HashSet::new();
     let receipts: Vec<&str> =
         given.receipts.iter().map(String::as_str).filter(|receipt| seen.insert(*receipt)).collect();
-    let mut tx = engine.store.begin().await?;
-    let mut delivered = tx.confirm_wakes(&receipts, now()).await?;
-    tx.commit().await?;
+    let confirming = retrying(|| async {
+        let mut tx = engine.store.begin().await?;
+        let delivered = tx.confirm_wakes(&receipts, now()).await?;
+        tx.commit().await.map(|()| delivered)
+    });
+    let mut delivered = confirming.await?;
     let mut confirmation = Confirmation::default();
     for receipt in receipts {
         match delivered.remove(receipt) {

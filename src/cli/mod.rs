@@ -17,6 +17,7 @@ pub mod flags;
 pub mod global;
 mod init;
 mod inspect;
+mod keeping;
 mod log_file;
 mod narrate;
 mod plan;
@@ -87,6 +88,10 @@ enum Command {
     Queue(queue::Queue),
     /// Serve the REST API and the web page, and drive runs in the background
     Serve(serve::Serve),
+    /// Copy the data folder, while it is in use or not
+    Backup(keeping::Backup),
+    /// Delete old runs, with their output, checkpoints and worktrees
+    Prune(keeping::Prune),
     /// Try the five guards in a temporary folder
     Selftest,
     /// Print the JSON Schema of a spec, for editors
@@ -119,6 +124,8 @@ impl Command {
             Command::Rm(command) => command.run(global).await,
             Command::Serve(command) => command.run(global).await,
             Command::Queue(command) => command.run(global).await,
+            Command::Backup(command) => command.run(global).await,
+            Command::Prune(command) => command.run(global).await,
         }
     }
 }

@@ -17,6 +17,7 @@ use super::term::quoted;
 use crate::api::auth::{self, Access};
 use crate::domain::time::Period;
 use crate::engine::{Config, Engine, Role};
+use crate::telemetry::logs;
 
 #[derive(Args)]
 pub struct Serve {
@@ -32,6 +33,15 @@ pub struct Serve {
     /// With PostgreSQL: how long this server may be silent before its runs move to another
     #[arg(long, env = "LOOPGATE_LEASE", default_value = "15s", value_name = "DURATION")]
     lease: Period,
+    /// Prune what ended longer ago than this, such as 30d [default: keep everything]
+    #[arg(long, env = "LOOPGATE_RETENTION", value_name = "DURATION")]
+    retention: Option<Period>,
+    /// How log lines are written to stderr
+    #[arg(long, env = "LOOPGATE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: logs::Format,
+    /// The least that is logged
+    #[arg(long, env = "LOOPGATE_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    log_level: tracing::Level,
     /// How many hooks may run as processes at once
     #[arg(long, default_value = "128", value_name = "N")]
     max_processes: std::num::NonZeroUsize,
@@ -39,9 +49,9 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
         let mut signals = Signals::catch()?;
         raise_open_file_limit();
+        let _log = logs::start(self.log_format, self.log_level);
         let listener = TcpListener::bind(&self.listen)
             .await
             .with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
@@ -54,6 +64,7 @@ impl Serve {
         };
         let engine = Engine::start(config).await?;
         engine.set_base_url(&format!("http://{address}")).await?;
+        self.retention.into_iter().for_each(|age| engine.retain_for(age.0));
         let allowed_hosts = self.allow_host.iter().map(|host| host.to_ascii_lowercase()).collect();
         let access = Arc::new(Access { admin_token: auth::admin_token(&engine.config.data)?, allowed_hosts });
         let router = crate::api::served(engine.clone(), access, axum::Router::new());

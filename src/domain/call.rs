@@ -13,7 +13,7 @@ use super::input::{self, Invalid, require};
 use super::step::Step;
 use super::text;
 use super::time::{Period, Time};
-use super::usage::Usage;
+use super::usage::{Tokens, Usage};
 
 /// The most text that an observation or a detail keeps from a process.
 pub const KEPT_OUTPUT: usize = 16 << 10;
@@ -209,6 +209,8 @@ pub struct Outcome {
     pub end: CallEnd,
     /// All that the call spent, however it ended.
     pub usage: Usage,
+    /// An agent's own counts, by kind.
+    pub tokens: Option<Tokens>,
     pub warnings: Vec<String>,
 }
 
@@ -243,6 +245,6 @@ pub enum CallEnd {
 impl From<CallEnd> for Outcome {
     fn from(end: CallEnd) -> Self {
         let usage = if let CallEnd::Replied(reply) = &end { reply.usage() } else { Usage::default() };
-        Outcome { end, usage, warnings: Vec::new() }
+        Outcome { end, usage, tokens: None, warnings: Vec::new() }
     }
 }

@@ -45,3 +45,12 @@ impl AddAssign for Usage {
         *self = *self + other;
     }
 }
+
+/// Four counts that do not overlap. Output includes reasoning.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tokens {
+    pub input: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    pub output: u64,
+}

@@ -16,6 +16,8 @@ use crate::domain::time::Time;
 use crate::domain::usage::Usage;
 use crate::hooks::{Call, Site};
 use crate::store::{RunKey, StoredRun};
+use crate::telemetry::Calling;
+use crate::telemetry::traces::RunTrace;
 use crate::workspace::{self, Workspace};
 
 /// The most of a diff that a reviewing agent is shown; it can read the files for the rest.
@@ -29,6 +31,7 @@ pub(super) struct Effects {
     files: Option<Files>,
     /// Made on the first call, and again after `setup`, which may change what the workspace needs.
     site: Option<Arc<Site>>,
+    trace: Option<RunTrace>,
 }
 
 /// What an effect needs to know of the run's state.
@@ -55,7 +58,15 @@ impl Files {
 
 impl Effects {
     pub fn new(engine: Arc<Engine>, run: &StoredRun) -> Effects {
-        Effects { engine, key: run.key, origin: run.origin.clone(), spec: run.spec.clone(), files: None, site: None }
+        Effects {
+            engine,
+            key: run.key,
+            origin: run.origin.clone(),
+            spec: run.spec.clone(),
+            files: None,
+            site: None,
+            trace: RunTrace::of(run),
+        }
     }
 
     pub fn facts(&self, run: &StoredRun) -> Facts {
@@ -240,6 +251,7 @@ impl Effects {
             }
         }
         let prompt = plan.prompt.as_deref().map(crate::domain::text::of_value);
+        let calling = hooks.first().map(|hook| Calling::begin(self.trace.as_ref(), &plan.request, hook));
         let call = Call {
             site: &site,
             hooks,
@@ -253,13 +265,14 @@ impl Effects {
             continuation: plan.continuation.as_ref(),
             cancel: interrupt,
             meter,
-            traceparent: None,
+            traceparent: calling.as_ref().and_then(Calling::traceparent),
         };
         let reporting = self.files.as_ref().filter(|_| phase == Phase::Verify && self.spec.junit.is_some());
         if let Some(files) = reporting {
             files.with(Workspace::clear_reports).await?;
         }
         let mut outcome = self.engine.hooks.call(call).await;
+        calling.into_iter().for_each(|calling| calling.end(&outcome));
         if let Some(files) = reporting {
             outcome.add_reports(files.with(Workspace::read_reports).await.map_err(|error| format!("{error:#}")));
         }

@@ -1,5 +1,6 @@
 //! Drives runs in background tasks, and offers the operations that the API and the page call.
 
+mod backup;
 mod checkpoints;
 mod decisions;
 mod driver;
@@ -10,6 +11,7 @@ mod hosts;
 mod lookout;
 mod loops;
 mod ownership;
+mod prune;
 mod queues;
 mod runs;
 mod scheduler;
@@ -42,6 +44,7 @@ use crate::domain::run::Lane;
 use crate::domain::time::Time;
 use crate::hooks::{self, Hooks};
 use crate::store::{self, DatabaseUrl, Membership, Scope, Store, Topic};
+use crate::telemetry::traces;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -144,6 +147,8 @@ impl Engine {
         config.data = created
             .and_then(|()| config.data.canonicalize())
             .with_context(|| format!("cannot create the data folder {}", config.data.display()))?;
+        hooks::client::choose_cryptography();
+        traces::start();
         let serves = config.role == Role::Server;
         let postgres = config.database.as_ref().map(|url| Membership { url, lease: config.lease, serves });
         let store = Store::open(&config.data, postgres).await?;
@@ -213,6 +218,7 @@ impl Engine {
         if finished || tokio::time::timeout(LAST_CALL, self.tasks.wait()).await.is_ok() {
             self.store.close().await;
         }
+        traces::finish().await;
     }
 
     /// Whether the store takes a write now. Anyone may ask, so callers share one check, a few times a second at most.

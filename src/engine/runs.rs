@@ -161,15 +161,22 @@ impl Engine {
 
     /// Deletes an ended run with its logs and checkpoints. A branch with unmerged work stays.
     pub async fn delete_run(&self, id: &str) -> Result<()> {
-        let mut tx = self.store.begin().await?;
-        let run = tx.run(id).await?.ok_or_else(|| Error::no_run(id))?;
+        self.delete_loaded(self.load_run(id).await?).await
+    }
+
+    /// It conflicts if the run has moved on since it was loaded.
+    pub(super) async fn delete_loaded(&self, run: StoredRun) -> Result<()> {
         if !run.status().has_ended() {
             return Err(
                 Refusal::conflict("run_not_ended", format!("the run is {}; cancel it first", run.status())).into()
             );
         }
-        tx.delete_run(&run).await?;
-        tx.commit().await?;
+        let deleting = store::retrying(|| async {
+            let mut tx = self.store.begin().await?;
+            tx.delete_run(&run).await?;
+            tx.commit().await
+        });
+        deleting.await?;
         self.hooks.logs().delete_run(run.key).await.map_err(anyhow::Error::from)?;
         if run.spec.workdir.is_some() {
             let workspace = Workspace::new(&self.config.data, run.key, run.spec.clone());

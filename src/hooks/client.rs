@@ -46,10 +46,15 @@ pub fn is_local(url: &Url) -> bool {
     }
 }
 
-fn build(local: bool, secure: bool, fresh: bool) -> reqwest::Result<Client> {
+/// Must come before the first HTTP client is built.
+pub fn choose_cryptography() {
     // This fails only if a provider is installed already.
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn build(local: bool, secure: bool, fresh: bool) -> reqwest::Result<Client> {
+    choose_cryptography();
     let mut builder = Client::builder()
         .user_agent(concat!("loopgate/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())

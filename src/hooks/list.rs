@@ -20,7 +20,7 @@ pub fn join(mut earlier: Outcome, next: Outcome) -> Outcome {
         }
         (_, end) => end,
     };
-    Outcome { end, usage, warnings: earlier.warnings }
+    Outcome { end, usage, tokens: None, warnings: earlier.warnings }
 }
 
 fn join_replies(earlier: Reply, mut next: Reply) -> Reply {

@@ -1,6 +1,7 @@
 //! An append: one run's new events and their projections, all or nothing.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::conn::ROWS_PER_STATEMENT;
 use super::journal::{EventRow, position};
@@ -11,6 +12,7 @@ use crate::domain::run::{Changes, Run};
 use crate::domain::text;
 use crate::domain::time::Time;
 use crate::domain::wake::NewWake;
+use crate::telemetry::Happenings;
 
 /// It is accepted only if its first event follows the last one stored.
 #[derive(Debug)]
@@ -18,6 +20,7 @@ pub struct Append {
     target: Target,
     pub(super) events: Vec<EventRow>,
     head: Head,
+    pub(super) happenings: Arc<Happenings>,
     /// Set when the run's row is to be refreshed.
     pub(super) snapshot: Option<Snapshot>,
     decisions: Vec<Decision>,
@@ -93,7 +96,8 @@ impl Append {
         let (events, head) =
             (entries.iter().map(EventRow::of).collect(), Head { seq: run.seq(), status: run.status() });
         let report = run.origin.task.as_ref().and_then(|task| Some((task.queue_key, json(&run.report(&entries)?))));
-        Append { target, events, head, snapshot: None, decisions, wakes, settled, report }
+        let happenings = Arc::new(Happenings::of(run, entries));
+        Append { target, events, head, happenings, snapshot: None, decisions, wakes, settled, report }
     }
 
     /// Whether these are so few plain events that one `INSERT` writes them all.
@@ -167,6 +171,7 @@ impl Tx {
         if snapshots().any(|snapshot| snapshot.is_news) {
             self.notify(Topic::Runs);
         }
+        self.happenings.extend(appends.iter().map(|append| append.happenings.clone()));
         appends.iter().zip(&keys).for_each(|(append, key)| self.notify(append.notice(*key)));
         Ok(keys)
     }

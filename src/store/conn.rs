@@ -13,6 +13,7 @@ use tokio::sync::OwnedMutexGuard;
 use super::hub::{Hub, Notice};
 use super::sql::{Param, Row, Sql};
 use super::{Error, Result, postgres};
+use crate::telemetry::Happenings;
 
 /// How long a write waits for other processes to leave the SQLite file.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
@@ -165,11 +166,12 @@ pub struct Tx {
     conn: Option<Conn>,
     hub: Arc<Hub>,
     notices: Vec<Notice>,
+    pub(super) happenings: Vec<Arc<Happenings>>,
 }
 
 impl Tx {
     pub(super) async fn begin(conn: Conn, hub: Arc<Hub>) -> Result<Tx> {
-        let mut tx = Tx { conn: Some(conn), hub, notices: Vec::new() };
+        let mut tx = Tx { conn: Some(conn), hub, notices: Vec::new(), happenings: Vec::new() };
         match tx.link() {
             Link::Postgres(conn) => conn.begin().await?,
             // A deferred transaction that upgrades can fail as busy without waiting.
@@ -189,6 +191,7 @@ impl Tx {
             Link::Sqlite(_) => drop(self.execute(sql!("COMMIT")).await?),
         }
         self.conn = None;
+        self.happenings.iter().for_each(|happenings| happenings.report());
         self.hub.announce(self.notices.drain(..));
         Ok(())
     }

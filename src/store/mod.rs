@@ -12,6 +12,7 @@ mod conn;
 mod decisions;
 mod hub;
 mod journal;
+mod keeping;
 mod loops;
 mod node;
 mod postgres;
@@ -43,6 +44,7 @@ pub use self::postgres::{Chunks, DatabaseUrl, Membership};
 pub use self::runs::{RunFilter, StoredRun};
 pub use self::schedule::{DueRun, Scope};
 pub use self::sql::{Page, Window};
+pub use self::sqlite::FILE_NAME as SQLITE_FILE;
 pub use self::tenure::Tenure;
 use self::writer::Writer;
 
@@ -285,6 +287,25 @@ impl Store {
         let silent = |_| sqlx::Error::Io(std::io::Error::other("no answer within 2s"));
         tokio::time::timeout(Duration::from_secs(2), writing).await.map_err(silent)??;
         if self.tenure().holds() { Ok(()) } else { Err(Error::lease_lost()) }
+    }
+
+    /// Writes the database, as it is at one instant, into another data folder.
+    pub async fn copy_to(&self, folder: &Path) -> anyhow::Result<()> {
+        match &self.shared.backend {
+            Backend::Sqlite(database) => database.copy_to(folder).await,
+            Backend::Postgres(_) => anyhow::bail!(
+                "the data is in PostgreSQL, so back it up with `pg_dump --format=custom`; \
+                 then copy the folders checkpoints and worktrees, and the file host, from each data folder"
+            ),
+        }
+    }
+
+    /// Gives the space of deleted rows back to the system. PostgreSQL's autovacuum sees to its own.
+    pub async fn shrink(&self) -> Result<()> {
+        match &self.shared.backend {
+            Backend::Sqlite(database) => database.shrink().await,
+            Backend::Postgres(_) => Ok(()),
+        }
     }
 
     /// Leaves as a node. Call it once this process owns no run.

@@ -56,6 +56,7 @@ async fn commit(shared: &Shared, appends: &[Arc<Append>]) -> Result<Vec<RunKey>>
     if Append::fit_one_statement(&appends) {
         // A statement is atomic by itself, and each one saved is a round trip to the database.
         let keys = shared.write().await?.append_events(&appends).await?;
+        appends.iter().for_each(|append| append.happenings.report());
         shared.hub.announce(appends.iter().zip(&keys).map(|(append, key)| append.notice(*key)));
         return Ok(keys);
     }

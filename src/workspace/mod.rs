@@ -78,6 +78,12 @@ pub fn begin_restore(data: &Path) -> Result<File> {
     Ok(lock)
 }
 
+/// No checkpoint is taken in this run's folder of checkpoints while the result is held.
+pub fn hold_still(checkpoints: &Path) -> std::io::Result<File> {
+    let lock = File::open(checkpoints.join("lock"))?;
+    lock.lock().map(|()| lock)
+}
+
 impl Workspace {
     /// `key` is the never-reused id of the run that owns the workspace.
     pub fn new(data: &Path, key: i64, spec: Arc<Spec>) -> Workspace {
@@ -155,6 +161,14 @@ impl Workspace {
     pub fn seal(&self, _: &Place, message: &str) -> Result<Sealed> {
         let (layout, folder) = self.open()?;
         layout.worktree.map_or(Ok(Sealed::default()), |worktree| self.commit(&worktree, &folder, message))
+    }
+
+    /// The worktree's branch, if it or the worktree has work that no other branch has.
+    pub fn unmerged_branch(&self) -> Result<Option<String>> {
+        let Some(worktree) = disk::load::<Layout>(&self.layout_file())?.and_then(|layout| layout.worktree) else {
+            return Ok(None);
+        };
+        Ok(worktree.is_unmerged(&self.acted()?)?.then_some(worktree.branch))
     }
 
     /// Removes the checkpoints and the worktree. What acts left uncommitted there is committed first, and a branch with

@@ -148,6 +148,28 @@ impl Worktree {
         Ok(Sealed { commit: Some(commit), left_out: left_out.iter().map(|path| path.display().to_string()).collect() })
     }
 
+    /// Whether the branch has commits that no other branch has.
+    fn has_own_commits(&self, tip: &str) -> Result<bool> {
+        let holders = || self.checkout.shared().line(&[&"for-each-ref", &"--contains", &tip, &"refs/heads"]);
+        Ok(tip != self.base && holders()?.lines().count() <= 1)
+    }
+
+    /// Whether it has work that is nowhere else, committed or in the `acted` files.
+    pub fn is_unmerged(&self, acted: &BTreeSet<PathBuf>) -> Result<bool> {
+        let Repository { root, git_dir, common_dir } = &self.checkout;
+        if root.is_dir() && git_dir.is_dir() {
+            let git = self.checkout.git();
+            let mut changed = git.paths(&[&"diff", &"-z", &"--name-only", &"HEAD"])?;
+            let untracked = git.paths(&[&"ls-files", &"-z", &"--others", &"--exclude-standard"])?;
+            changed.extend(untracked.into_iter().filter(|path| acted.contains(path)));
+            if !changed.is_empty() {
+                return Ok(true);
+            }
+        }
+        let tip = common_dir.is_dir().then(|| self.checkout.commit_of(&format!("refs/heads/{}", self.branch)));
+        tip.transpose()?.flatten().map_or(Ok(false), |tip| self.has_own_commits(&tip))
+    }
+
     /// Removes the checkout, and the branch unless it has work that no other branch has.
     pub fn remove(&self) -> Result<()> {
         let Repository { root, git_dir, common_dir } = &self.checkout;
@@ -158,8 +180,7 @@ impl Worktree {
             disk::remove(git_dir)?;
             let (git, branch) = (self.checkout.shared(), format!("refs/heads/{}", self.branch));
             if let Some(tip) = self.checkout.commit_of(&branch)? {
-                let holders = git.line(&[&"for-each-ref", &"--contains", &tip, &"refs/heads"])?;
-                if tip == self.base || holders.lines().count() > 1 {
+                if !self.has_own_commits(&tip)? {
                     // git refuses if the user has the branch checked out, and then it should stay.
                     git.ask(&[&"branch", &"-D", &self.branch], &[])?;
                 } else {

@@ -2,6 +2,7 @@
 
 mod agents;
 mod confinement;
+mod metrics;
 mod postgres;
 mod runners;
 #[path = "../stories/support/mod.rs"]

@@ -95,7 +95,7 @@ impl Run {
         }
     }
 
-    fn called(&mut self, Outcome { end, usage, warnings }: Outcome, now: Time) {
+    fn called(&mut self, Outcome { end, usage, warnings, .. }: Outcome, now: Time) {
         let work = self.work_mut();
         (work.spent, work.in_flight) = (work.spent + usage, Usage::default());
         if let CallEnd::Replied(reply) = &end {

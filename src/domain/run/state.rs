@@ -99,6 +99,9 @@ pub struct State {
     /// The name of the condition that ended it.
     pub stopped_by: Option<String>,
     pub ended_at: Option<Time>,
+    /// When it was last resumed after it had ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revived_at: Option<Time>,
     pub requested: Option<Requested>,
     /// The limits, if a person has changed the spec's.
     pub limits: Option<Stop>,
@@ -235,6 +238,7 @@ impl State {
         if self.status.has_ended() {
             // A streak that stopped the run would stop it again before it could do anything.
             self.streaks.forgive();
+            self.revived_at = Some(at);
             (self.stopped_by, self.ended_at, self.interruptions) = (None, None, 0);
         }
         (self.requested, self.pace.not_before, self.attended_at) = (None, None, Some(at));

@@ -141,6 +141,11 @@ sparse! {
 }
 
 impl Work {
+    /// Whether an iteration has begun that is not yet a step.
+    pub fn is_in_iteration(&self) -> bool {
+        self.purpose == Purpose::Iteration && (Stage::Gather..=Stage::Record).contains(&self.stage)
+    }
+
     pub fn at(stage: Stage) -> Work {
         Work { stage, ..Work::default() }
     }

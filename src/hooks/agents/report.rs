@@ -2,22 +2,13 @@
 
 use std::iter::Sum;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::domain::spec::Prices;
 use crate::domain::text;
 use crate::domain::time::Time;
+pub use crate::domain::usage::Tokens;
 use crate::domain::usage::Usage;
-
-/// Four counts that do not overlap. Output includes reasoning.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tokens {
-    pub input: u64,
-    pub cache_read: u64,
-    pub cache_write: u64,
-    pub output: u64,
-}
 
 impl Tokens {
     /// The counts at four JSON Pointers, in the order of the fields. `None` without an input and an output count.

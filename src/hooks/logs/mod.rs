@@ -86,7 +86,7 @@ async fn remove_folder(folder: PathBuf) -> io::Result<()> {
     unless_missing(tokio::fs::remove_dir_all(folder).await).map(drop)
 }
 
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),

@@ -44,7 +44,7 @@ async fn every_recorded_transcript_gives_its_outcome_tokens_and_cost() {
             let used = json!({"input": 600, "cache_read": 6000, "cache_write": 0, "output": 60});
             bench.continuation = after_push(json!({"id": case["session_id"], "used": used}));
         }
-        let Outcome { end, usage, warnings } = act(&bench, agent).await;
+        let Outcome { end, usage, warnings, .. } = act(&bench, agent).await;
         let outcome = match &end {
             CallEnd::Replied(reply) if reply.failed == Some(false) => {
                 assert_eq!(reply.observation.as_ref().unwrap()["output"], case["final_text"], "{name}");

@@ -12,6 +12,7 @@ use crate::domain::text;
 use crate::store::node::Node;
 use crate::store::tenure::{Moment, Tenure};
 use crate::store::{Result, RunKey};
+use crate::telemetry::metrics::METRICS;
 
 /// No node can renew while the database is down, so each gets a whole lease after a restart.
 pub(super) const HAS_LAPSED: &str = "GREATEST(renewed_at, pg_postmaster_start_time()) + lease < clock_timestamp()";
@@ -72,6 +73,7 @@ impl Lease {
                 () = lapsing => {}
                 () = self.renew_while_known(&tenure) => tenure.lost.cancel(),
             }
+            METRICS.leases_lost.inc();
             tracing::warn!(node = &*tenure.node, "lost the lease on the database; ending this process's hooks");
             while !matches!(tokio::time::timeout(self.length / 2, self.join()).await, Ok(Ok(()))) {
                 tokio::time::sleep(Duration::from_millis(100)).await;

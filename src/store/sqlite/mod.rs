@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sqlx::migrate::Migrator;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, SqliteConnection, SqlitePool};
 use tokio::sync::Mutex;
 
@@ -42,7 +42,11 @@ impl Database {
 
         let options =
             SqliteConnectOptions::new().filename(&path).statement_cache_capacity(512).disable_statement_logging();
-        let mut writer = (options.clone().journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full))
+        // Only an empty file can be made one that shrinks while it is in use.
+        let is_empty = path.metadata()?.len() == 0;
+        let writing =
+            if is_empty { options.clone().auto_vacuum(SqliteAutoVacuum::Incremental) } else { options.clone() };
+        let mut writer = (writing.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full))
             .pragma("fullfsync", "ON")
             .pragma("wal_autocheckpoint", "4000")
             .pragma("journal_size_limit", (32 << 20).to_string())
@@ -96,6 +100,29 @@ impl Database {
             *seen = version;
         }
         Ok(())
+    }
+
+    pub async fn copy_to(&self, folder: &Path) -> anyhow::Result<()> {
+        let copy = folder.join(FILE_NAME);
+        open_private(&copy)?;
+        // On a connection of its own it is one long read, which holds up no writer.
+        let mut conn =
+            SqliteConnectOptions::new().filename(self.readers.connect_options().get_filename()).connect().await?;
+        let name = copy.to_str().context("the backup's path is not valid text")?;
+        sqlx::query("VACUUM INTO $1").bind(name).execute(&mut conn).await.context("cannot copy the database")?;
+        Ok(sqlx::Connection::close(conn).await?)
+    }
+
+    /// In small steps, so that runs go on between them.
+    pub async fn shrink(&self) -> Result<()> {
+        const PAGES_AT_ONCE: u64 = 1024;
+
+        let free = self.writer().await.one(sql!("PRAGMA freelist_count")).await?.map_or(Ok(0), |row| row.count(0))?;
+        for _ in 0..free.div_ceil(PAGES_AT_ONCE) {
+            self.writer().await.execute(sql!(format!("PRAGMA incremental_vacuum({PAGES_AT_ONCE})"))).await?;
+        }
+        // If a reader is in the way, the file shrinks at a later checkpoint.
+        self.writer().await.execute(sql!("PRAGMA wal_checkpoint(TRUNCATE)")).await.map(drop)
     }
 
     pub async fn close(&self) {

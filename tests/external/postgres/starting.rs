@@ -60,6 +60,23 @@ fn tls_is_verified_and_the_password_is_never_shown() {
 }
 
 #[test]
+fn a_dump_made_as_backup_advises_restores_runs_and_their_output() {
+    let cluster = Cluster::create();
+    let (home, restored) = (cluster.home(), cluster.home());
+    let server = home.serve();
+    let run = server.run(json!({"id": "kept", "verify": "echo said", "finish": "true"}));
+    let advice = home.cli(&["backup", "copy"]);
+    assert!(!advice.status.success() && String::from_utf8_lossy(&advice.stderr).contains("pg_dump --format=custom"));
+    let [from, to] = [&home, &restored].map(|home| &home.database.as_ref().unwrap().url);
+    home.sh(&format!("pg_dump --format=custom {from} > dump; pg_restore --exit-on-error --dbname {to} dump"));
+
+    let server = restored.serve();
+    assert!(server.get("/runs/kept/steps/baseline/output").text.contains("said\n"));
+    assert_has(&server.answer(&run, "approve", json!(null)), json!({"status": "succeeded"}));
+    assert_has(&server.run(counting(2)), json!({"iterations": 2}));
+}
+
+#[test]
 fn a_run_never_finds_the_files_of_another_database_or_of_a_forgotten_run() {
     let cluster = Cluster::create();
     let (home, other) = (cluster.home(), cluster.home());

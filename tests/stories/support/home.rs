@@ -97,7 +97,7 @@ impl Home {
     /// `adjust` may add flags and variables.
     pub fn serve_with(&self, adjust: impl FnOnce(&mut Command)) -> Server {
         let mut command = self.loopgate();
-        command.args(["serve", "--listen", "127.0.0.1:0"]);
+        command.args(["serve", "--listen", "127.0.0.1:0"]).env("LOOPGATE_LOG_LEVEL", "warn");
         adjust(&mut command);
         Server::start(command)
     }

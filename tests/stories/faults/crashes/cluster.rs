@@ -33,6 +33,14 @@ impl Cluster {
         self.servers[index].lock().unwrap().take().unwrap().kill();
     }
 
+    /// Freezes a server for about its lease, which it may or may not lose.
+    pub fn freeze(&self, index: usize, rng: &mut fastrand::Rng) {
+        let signal = |signal| self.servers[index].lock().unwrap().as_ref().unwrap().signal(signal);
+        signal(rustix::process::Signal::STOP);
+        std::thread::sleep(Duration::from_millis(rng.u64(2_000..5_000)));
+        signal(rustix::process::Signal::CONT);
+    }
+
     pub fn revive(&self, home: &Home, index: usize) {
         let server = Server::start(self.command(home, index));
         *self.servers[index].lock().unwrap() = Some(server);
@@ -66,7 +74,7 @@ impl Cluster {
 
     fn command(&self, home: &Home, index: usize) -> Command {
         let mut command = home.loopgate();
-        command.args(["serve", "--listen", "127.0.0.1:0"]).env("RUST_LOG", "error");
+        command.args(["serve", "--listen", "127.0.0.1:0"]).env("LOOPGATE_LOG_LEVEL", "error");
         if let Some(url) = &self.database_url {
             let data = home.path(&format!("data{index}"));
             command.env("LOOPGATE_DATABASE_URL", url).env("LOOPGATE_DATA", data).args(["--lease", "3s"]);
@@ -80,8 +88,9 @@ impl Cluster {
             let api = self.servers[fastrand::usize(..self.size())].lock().unwrap().as_ref()?.api.clone();
             let request = api.request(method.clone(), path);
             let response = if body.is_null() { request } else { request.json(body) }.send().ok()?;
+            let is_outage = response.status() == 503 && self.database_url.is_some();
             Some((response.status().as_u16(), response.json::<Value>().ok()?))
-                .filter(|(_, body)| body["code"] != "shutting_down")
+                .filter(|(_, body)| !is_outage && body["code"] != "shutting_down")
         })
     }
 

@@ -43,6 +43,17 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
+/// Stops the PostgreSQL that `scripts/postgres` made in `folder`, cleanly or not, for less than a lease or more.
+fn restart_postgres(folder: &str, rng: &mut Rng) {
+    let script = |command| {
+        let mut script = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/postgres"));
+        assert!(script.args([command, folder]).status().unwrap().success());
+    };
+    script(if rng.bool() { "stop" } else { "crash" });
+    thread::sleep(Duration::from_millis(rng.u64(0..3_000)));
+    script("start");
+}
+
 /// What the people, the killer and the checks share.
 struct Trial {
     home: Home,
@@ -89,7 +100,8 @@ fn kills_under_load_lose_nothing_and_repeat_nothing() {
         home,
     };
     let (mut rng, began, finished) = (Rng::with_seed(seed), Instant::now(), &AtomicBool::new(false));
-    let (mut at_random, mut at_points) = (0, 0);
+    let (mut at_random, mut at_points, mut freezes, mut restarts) = (0, 0, 0, 0);
+    let postgres = std::env::var("LOOPGATE_CRASH_POSTGRES").ok();
 
     thread::scope(|scope| {
         let (_finish, wind_down) = (Raise(finished), Raise(&trial.winding_down));
@@ -111,6 +123,17 @@ fn kills_under_load_lose_nothing_and_repeat_nothing() {
                 at_points += 1;
             }
             trial.cluster.revive(&trial.home, victim);
+            match (&postgres, at_random % 4) {
+                (Some(_), 1 | 3) => {
+                    trial.cluster.freeze(rng.usize(..trial.cluster.size()), &mut rng);
+                    freezes += 1;
+                }
+                (Some(folder), 2) => {
+                    restart_postgres(folder, &mut rng);
+                    restarts += 1;
+                }
+                _ => {}
+            }
         }
         drop(wind_down);
         // The inbox stays open until the last of them is done, so that one failure does not cause others.
@@ -121,7 +144,7 @@ fn kills_under_load_lose_nothing_and_repeat_nothing() {
     until("no process of any hook is left", || !trial.tether.is_held());
     assert!(trial.tally.approvals.load(Relaxed) > 0);
     println!(
-        "seed {seed}: {at_random} kills at random and {at_points} at {} named points, in {:.0?}; {:?}",
+        "seed {seed}: {at_random} kills at random and {at_points} at {} named points, {freezes} freezes, {restarts} database restarts, in {:.0?}; {:?}",
         points.len(),
         began.elapsed(),
         trial.tally

@@ -156,7 +156,9 @@ impl<'a> Person<'a> {
             _ => {
                 self.trial.tally.doubts.fetch_add(1, Relaxed);
                 // A command is dead by now, so its file tells. A request may still be on its way.
+                let may_still_act = run["pending"]["reason"].as_str().unwrap().contains("may still act");
                 match (record.shape, self.keys_used(record, &effect).len()) {
+                    _ if may_still_act && record.shape != Shape::Idempotent => ("respond", 0..=1),
                     (Shape::GatedHttp, _) => ("respond", 0..=1),
                     (_, 0) => ("approve", record.effects[&effect].clone()),
                     _ => ("respond", record.effects[&effect].clone()),

@@ -1,0 +1,106 @@
+//! A copy of the data folder, made while it is in use. The copy is a data folder itself.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Engine, now};
+use crate::domain::decision::DecisionStatus;
+use crate::domain::run::Intent;
+use crate::hooks::logs::unless_missing;
+use crate::store::Store;
+use crate::workspace;
+
+impl Engine {
+    /// `to` must not exist. It appears only once the copy is whole.
+    pub async fn back_up(&self, to: &Path) -> Result<()> {
+        let to = std::path::absolute(to)?;
+        ensure!(to.symlink_metadata().is_err(), "{} exists; name a new folder", to.display());
+        let parent = to.parent().unwrap_or(&to);
+        let parent = parent.canonicalize().with_context(|| format!("there is no folder {}", parent.display()))?;
+        ensure!(!parent.starts_with(&self.config.data), "a backup cannot be kept inside the data folder");
+        let draft = tempfile::Builder::new()
+            .prefix(".loopgate-backup-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir_in(&parent)?;
+
+        // The database first: the files only grow, so they then hold all that it refers to.
+        self.store.copy_to(draft.path()).await?;
+        hold_approved_runs(draft.path()).await?;
+        let data = self.config.data.clone();
+        tokio::task::spawn_blocking(move || {
+            copy_files(&data, draft.path())?;
+            flush(draft.path())?;
+            fs::rename(draft.path(), &to)?;
+            _ = draft.keep();
+            Ok(File::open(parent)?.sync_all()?)
+        })
+        .await?
+    }
+}
+
+/// An action that is approved and not begun will have run by the time the copy is restored, so
+/// there its run is paused.
+async fn hold_approved_runs(copy: &Path) -> Result<()> {
+    let store = Store::open(copy, None).await?;
+    let (mut tx, now) = (store.begin().await?, now());
+    for key in tx.moving_runs().await? {
+        let Some(mut run) = tx.run_by_key(key).await? else { continue };
+        let is_answered =
+            run.state().decision.as_ref().is_some_and(|decision| decision.status == DecisionStatus::Resolved);
+        if is_answered {
+            run.request_halt(Intent::Pause, "a backup; what was approved may have run since it was made", now)?;
+        }
+        if let Some(append) = run.take_append(now) {
+            tx.append(&[&append]).await?;
+        }
+    }
+    tx.commit().await?;
+    store.shrink().await?;
+    store.close().await;
+    Ok(())
+}
+
+fn copy_files(data: &Path, to: &Path) -> Result<()> {
+    for name in ["token", "logs", "scratch", "worktrees"] {
+        copy(&data.join(name), &to.join(name))?;
+    }
+    for key in super::hosts::local_keys(data, &["checkpoints"]) {
+        let name = format!("checkpoints/{key}");
+        let _still = unless_missing(workspace::hold_still(&data.join(&name)))?;
+        copy(&data.join(&name), &to.join(&name))?;
+    }
+    Ok(())
+}
+
+/// Hooks go on working meanwhile, so anything may vanish.
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    let copying = || -> io::Result<Vec<_>> {
+        let kind = from.symlink_metadata()?.file_type();
+        if kind.is_dir() {
+            fs::create_dir_all(to)?;
+            return fs::read_dir(from)?.map(|entry| Ok(entry?.file_name())).collect();
+        } else if kind.is_symlink() {
+            std::os::unix::fs::symlink(fs::read_link(from)?, to)?;
+        } else if kind.is_file() {
+            fs::copy(from, to)?;
+        }
+        Ok(Vec::new())
+    };
+    let names = unless_missing(copying()).with_context(|| format!("cannot copy {}", from.display()))?;
+    names.into_iter().flatten().try_for_each(|name| copy(&from.join(&name), &to.join(&name)))
+}
+
+#[cfg(target_os = "linux")]
+fn flush(folder: &Path) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(File::open(folder)?)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn flush(_: &Path) -> io::Result<()> {
+    rustix::fs::sync();
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! Counting what the store holds, and giving up what is old.
+
+use super::{Conn, Result, RunKey, Tx};
+use crate::domain::run::Status;
+use crate::domain::time::Time;
+use crate::telemetry::metrics::Census;
+
+const SETTLED_WAKES: &str =
+    "FROM wakes WHERE status IN ('delivered', 'withdrawn') AND COALESCE(delivered_at, created_at) < $1";
+
+impl Conn {
+    async fn number(&mut self, query: super::sql::Sql<'_>) -> Result<u64> {
+        self.one(query).await?.map_or(Ok(0), |row| row.count(0))
+    }
+
+    pub async fn census(&mut self) -> Result<Census> {
+        let mut runs = Vec::new();
+        for status in Status::ALL.iter().filter(|status| !status.has_ended()) {
+            runs.push((
+                *status,
+                self.number(sql!("SELECT COUNT(*) FROM runs WHERE status = $1", status.as_str())).await?,
+            ));
+        }
+        Ok(Census {
+            runs,
+            pending_decisions: self.number(sql!("SELECT COUNT(*) FROM decisions WHERE status = 'pending'")).await?,
+            undelivered_wakes: self.number(sql!("SELECT COUNT(*) FROM wakes WHERE status = 'undelivered'")).await?,
+        })
+    }
+
+    /// The next few runs after the key `after` that ended before `cutoff`, in the order made.
+    pub async fn runs_ended_before(&mut self, cutoff: Time, after: RunKey) -> Result<Vec<RunKey>> {
+        let query = "SELECT pk FROM runs WHERE pk > $1 AND ended_at < $2 ORDER BY pk LIMIT 256";
+        self.all(sql!(query, after, cutoff)).await?.iter().map(|row| row.get(0)).collect()
+    }
+
+    /// Those of `keys` that were runs of this database, and have been deleted.
+    pub async fn deleted_runs(&mut self, keys: &[RunKey]) -> Result<Vec<RunKey>> {
+        let last = if self.is_postgres() {
+            "SELECT last_value FROM runs_pk_seq"
+        } else {
+            "SELECT seq FROM sqlite_sequence WHERE name = 'runs'"
+        };
+        let last = self.number(sql!(last)).await?.cast_signed();
+        let ours = keys.iter().filter(|key| *key >> 32 == last >> 32 && **key <= last).map(|key| params![*key]);
+        let tail = ") AS v WHERE NOT EXISTS (SELECT 1 FROM runs WHERE pk = v.column1)";
+        let rows = self.all_of_each(self.batches("SELECT v.column1 FROM (", ours, tail)).await?;
+        rows.iter().map(|row| row.get(0)).collect()
+    }
+
+    pub async fn wakes_settled_before(&mut self, cutoff: Time) -> Result<u64> {
+        self.number(sql!(format!("SELECT COUNT(*) {SETTLED_WAKES}"), cutoff)).await
+    }
+
+    /// The runs that may go on without a person.
+    pub async fn moving_runs(&mut self) -> Result<Vec<RunKey>> {
+        let query = "SELECT pk FROM runs WHERE status IN ('queued', 'running', 'waiting')";
+        self.all(sql!(query)).await?.iter().map(|row| row.get(0)).collect()
+    }
+}
+
+impl Tx {
+    /// Deletes a batch of them, and says how many.
+    pub async fn delete_wakes_settled_before(&mut self, cutoff: Time) -> Result<u64> {
+        self.execute(sql!(format!("DELETE FROM wakes WHERE pk IN (SELECT pk {SETTLED_WAKES} LIMIT 1000)"), cutoff))
+            .await
+    }
+}

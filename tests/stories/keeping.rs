@@ -1,0 +1,112 @@
+//! Backing up, restoring and pruning.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Home, assert_has, until};
+
+fn prune(home: &Home, flags: &[&str]) -> Value {
+    let output = home.cli(&[&["prune", "--json"], flags].concat());
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// Its act makes the file that its check wants, in a worktree.
+fn making_a_file(home: &Home, id: &str) -> Value {
+    json!({"id": id, "workdir": home.project(), "worktree": true, "act": format!("echo made | tee {id}"), "verify": format!("test -e {id}")})
+}
+
+fn repository(home: &Home) {
+    home.sh("git init -q; echo a > a; git add a; git commit -qm first");
+}
+
+#[test]
+fn a_backup_made_under_load_restores_runs_output_checkpoints_and_open_decisions() {
+    let home = Home::on_sqlite();
+    repository(&home);
+    let server = home.serve();
+    let mut spec = making_a_file(&home, "waiting");
+    spec["finish"] = json!("cat waiting");
+    let waiting = server.run(spec);
+    server.start(
+        json!({"id": "busy", "verify": {"replies": [{"goal_met": false}]}, "stop": {"max_iterations": 1_000_000_000}}),
+    );
+    let iterations = |api: &crate::support::Api| api.get("/runs/busy").json["iterations"].as_u64().unwrap();
+    until("it is busy", || iterations(&server) > 0);
+    let acknowledged = iterations(&server);
+    // Approved, but it cannot begin while the other run has the turn.
+    let held = server
+        .run(json!({"id": "held", "concurrency_key": "k", "gate": {"always": true}, "act": "true", "verify": "false"}));
+    server.start(json!({"id": "blocker", "concurrency_key": "k", "verify": "sleep 600"}));
+    until("the turn is taken", || server.get("/runs/blocker").json["status"] == "running");
+    server.decide("held", held["pending"]["key"].as_str().unwrap(), "approve", Value::Null).expect(200);
+
+    let backup = home.path("backup");
+    assert!(home.cli(&["backup", backup.to_str().unwrap()]).status.success());
+    for refused in [backup.clone(), home.data().join("inside")] {
+        assert_eq!(home.cli(&["backup", refused.to_str().unwrap()]).status.code(), Some(1));
+    }
+    server.terminate();
+    fs::remove_dir_all(home.data()).unwrap();
+    assert_eq!(home.cli(&["backup", home.path("empty").to_str().unwrap()]).status.code(), Some(1));
+    fs::rename(backup, home.data()).unwrap();
+
+    let server = home.serve();
+    let restored = iterations(&server);
+    assert!(restored >= acknowledged);
+    until("the busy run goes on", || iterations(&server) > restored);
+    server.post("/runs/busy/cancel", json!({})).expect(200);
+    assert_has(&server.rest("held"), json!({"status": "paused", "iterations": 0}));
+    assert!(server.get("/runs/waiting/steps/0/output").text.contains("made\n"));
+    assert!(server.get("/runs/waiting/diff").text.contains("+made"));
+    assert_has(&server.answer(&waiting, "approve", Value::Null), json!({"status": "succeeded"}));
+}
+
+#[test]
+fn prune_deletes_what_has_ended_and_spares_what_someone_still_needs() {
+    let home = Home::new();
+    repository(&home);
+    let server = home.serve();
+    let merged = server.run(making_a_file(&home, "merged"));
+    home.sh(&format!("git merge -q {}", merged["branch"].as_str().unwrap()));
+    server.run(making_a_file(&home, "unmerged"));
+    let mut uncommitted = making_a_file(&home, "uncommitted");
+    (uncommitted["verify"], uncommitted["stop"]) = (json!("false"), json!({"max_iterations": 1}));
+    server.run(uncommitted);
+    server.run(json!({"id": "asking", "gate": {"always": true}, "act": "true", "verify": "false"}));
+    server.run(json!({"id": "told", "verify": "echo said", "notify": {"recipient": "reader"}}));
+    server.post("/wakes/claim", json!({"recipient": "reader", "owner": "me", "confirm": true})).expect(200);
+    let undelivered = server.items("/wakes");
+
+    assert_has(&prune(&home, &["--older-than", "1h"]), json!({"runs": [], "wakes": 0}));
+    let expected =
+        json!({"runs": ["merged", "told"], "wakes": 1, "spared": [{"id": "unmerged"}, {"id": "uncommitted"}]});
+    assert_has(&prune(&home, &["--older-than", "0", "--dry-run"]), expected.clone());
+    assert_eq!(server.items("/runs").len(), 5);
+    assert_has(&prune(&home, &["--older-than", "0"]), expected);
+
+    assert_has(&json!(server.items("/runs")), json!([{"id": "asking"}, {"id": "uncommitted"}, {"id": "unmerged"}]));
+    assert_eq!((server.items("/wakes"), server.items("/wakes?status=delivered")), (undelivered, vec![]));
+    let folders = |name| fs::read_dir(home.data().join(name)).unwrap().count();
+    assert_eq!((folders("worktrees"), folders("checkpoints")), (2, 2));
+    assert_eq!(home.sh("git worktree list | wc -l").trim(), "3");
+}
+
+#[test]
+fn retention_gives_the_disk_back_while_the_server_runs() {
+    let home = Home::on_sqlite();
+    let size = || home.sh("du -sk ../data | cut -f1").parse::<u64>().unwrap();
+    let server = home.serve();
+    let reply = json!({"observation": "x".repeat(200_000)});
+    let bulky = json!({"act": {"replies": [reply]}, "verify": "seq 20000; false", "stop": {"max_iterations": 20}});
+    let id = server.run(bulky)["id"].as_str().unwrap().to_owned();
+    server.terminate();
+    assert!(size() > 5_000);
+
+    let server = home.serve_with(|command| _ = command.args(["--retention", "0.01"]));
+    until("the run is gone", || server.get(&format!("/runs/{id}")).status == 404);
+    until("the folder is small again", || {
+        home.sh("du -sk ../data 2>/dev/null | cut -f1").parse::<u64>().unwrap() < 1_000
+    });
+}
