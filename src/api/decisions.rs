@@ -12,6 +12,7 @@ use super::problem::Result;
 use super::runs::require_sight;
 use super::{Routes, Shared};
 use crate::domain::decision::{Answer, Decision, DecisionStatus};
+use crate::domain::run::outer_id;
 use crate::domain::token::Scope;
 use crate::store::{Page, Window};
 
@@ -52,7 +53,9 @@ async fn list_run_decisions(
 ) -> Result<Json<Page<Decision>>> {
     require_sight(&engine, &caller, &id).await?;
     engine.run_key(&id).await?;
-    Ok(Json(engine.store.read().await?.decisions(Some(&format!("runs/{id}")), filter.status, window).await?))
+    Ok(Json(
+        engine.store.read().await?.decisions(Some(&format!("runs/{}", outer_id(&id))), filter.status, window).await?,
+    ))
 }
 
 /// Get a decision

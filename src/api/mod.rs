@@ -7,6 +7,7 @@ pub mod decisions;
 pub mod events;
 pub mod extract;
 mod health;
+mod learning;
 mod loops;
 pub mod problem;
 pub mod queues;
@@ -55,6 +56,7 @@ fn guarded() -> Routes {
         .merge(queues::routes())
         .merge(tasks::routes())
         .merge(loops::routes())
+        .merge(learning::routes())
         .merge(wakes::routes())
         .merge(recipients::routes())
         .merge(tokens::routes())

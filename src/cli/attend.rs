@@ -15,7 +15,7 @@ use super::narrate::Narrator;
 use super::screen::Screen;
 use super::signals::Signals;
 use super::term::{self, WARN, paint};
-use super::{Global, ask, exit, question, summary, wording};
+use super::{Global, ask, exit, learning, question, summary, wording};
 use crate::domain::run::{Stage, Status};
 use crate::engine::{RunView, now};
 
@@ -89,6 +89,10 @@ impl<'a> Attendant<'a> {
         let Following { client, mut narrator, log, run, .. } = following;
         narrator.screen.clear();
         tell!("");
+        if run.optimize.is_some() {
+            learning::score_table(&client, &run.id).await?.into_iter().for_each(term::err);
+            tell!("");
+        }
         std::iter::once(summary::headline(&run)).chain(summary::next_steps(global, &run)).for_each(term::err);
         if manner.json {
             term::json(&run)?;
@@ -219,7 +223,14 @@ fn activity(run: &RunView) -> String {
         (Status::Running, _) if run.spec.verify_first == Some(true) && run.baseline_passed.is_none() => {
             "baseline".into()
         }
-        (Status::Running, Some(stage @ (Stage::Gather | Stage::Act | Stage::Verify | Stage::Review))) => {
+        (Status::Running, Some(stage @ (Stage::Episode | Stage::Reflect))) => {
+            let reflecting = if stage == Stage::Reflect { ": reflect" } else { "" };
+            format!("episode {}{reflecting}", run.episodes.unwrap_or_default())
+        }
+        (
+            Status::Running,
+            Some(stage @ (Stage::Gather | Stage::Measure | Stage::Act | Stage::Verify | Stage::Review)),
+        ) => {
             format!("iteration {}: {stage}", run.iterations)
         }
         (Status::Running, _) => format!("iteration {}", run.iterations),

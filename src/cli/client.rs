@@ -40,7 +40,11 @@ pub struct Unreachable {
 
 /// A clap value parser for ids, keys and names, which makes them safe to put in a path.
 pub fn name(text: &str) -> Result<String, String> {
-    check_name("", text).map(|()| text.into()).map_err(|invalid| invalid.message)
+    // An episode is named by its run and its number.
+    text.splitn(2, '~')
+        .try_for_each(|part| check_name("", part))
+        .map(|()| text.into())
+        .map_err(|invalid| invalid.message)
 }
 
 impl Client {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::exit::usage;
+use super::learning::LayerFlags;
 use crate::domain::input::{Format, Invalid};
 
 pub const AGENTS: [&str; 4] = ["claude", "codex", "gemini", "opencode"];
@@ -59,6 +60,21 @@ pub struct StopFlags {
     /// Ask whether to go on, every N iterations
     #[arg(long, value_name = "N", value_parser = loose, allow_negative_numbers = true)]
     escalate_after: Option<Value>,
+    /// With --measure: stop after this many steps in a row without a gain [default: 5]
+    #[arg(long, value_name = "K", value_parser = loose, allow_negative_numbers = true)]
+    patience: Option<Value>,
+    /// Stop after this many episodes
+    #[arg(long, value_name = "N", value_parser = loose, allow_negative_numbers = true)]
+    max_episodes: Option<Value>,
+    /// With episodes: stop once this many lessons are stored
+    #[arg(long, value_name = "N", value_parser = loose, allow_negative_numbers = true)]
+    reflection_budget: Option<Value>,
+    /// With episodes: stop once this many rubrics have been proposed
+    #[arg(long, value_name = "N", value_parser = loose, allow_negative_numbers = true)]
+    evaluator_update_budget: Option<Value>,
+    /// With episodes: stop when the best score stands still, as in '{window = 3, min_delta = 0.05}'
+    #[arg(long, value_name = "TABLE", value_parser = loose)]
+    score_plateau: Option<Value>,
 }
 
 impl StopFlags {
@@ -140,6 +156,8 @@ pub struct SpecFlags {
     set: Vec<(String, String)>,
     #[command(flatten)]
     stop: StopFlags,
+    #[command(flatten)]
+    layers: LayerFlags,
 }
 
 /// The fields that flags have set, each with its flag.
@@ -215,8 +233,19 @@ impl SpecFlags {
         for (name, value) in &self.label {
             overrides.set(spec, "--label", &["labels", name], value)?;
         }
+        self.layers.apply(spec, &mut overrides)?;
         for (key, value) in self.stop.table() {
-            overrides.set(spec, &stop_flag(&key), &["stop", &key], value)?;
+            let path = match key.as_str() {
+                "max_episodes" | "reflection_budget" | "evaluator_update_budget" | "score_plateau" => {
+                    &["reflexion", "stop", &key][..]
+                }
+                // What a person will spend at most, they mean for the whole run.
+                "token_budget" | "cost_budget" | "timeout" if spec["reflexion"].is_object() => {
+                    &["reflexion", "stop", &key]
+                }
+                _ => &["stop", &key],
+            };
+            overrides.set(spec, &stop_flag(&key), path, value)?;
         }
         for (field, text) in &self.set {
             let path: Vec<&str> = field.splitn(8, '.').collect();

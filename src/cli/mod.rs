@@ -18,6 +18,7 @@ pub mod global;
 mod init;
 mod inspect;
 mod keeping;
+mod learning;
 mod log_file;
 mod narrate;
 mod plan;
@@ -69,6 +70,10 @@ enum Command {
     Logs(inspect::Logs),
     /// Show what a run has changed
     Diff(inspect::Diff),
+    /// Show an optimization's scores
+    Scores(learning::Scores),
+    /// Show the lessons in a named memory, or delete one
+    Memory(learning::Memory),
     /// Put a run's files back as they were; this can be undone too
     Restore(steer::Restore),
     /// List what waits for a person
@@ -115,6 +120,8 @@ impl Command {
             Command::Show(command) => command.run(global).await,
             Command::Logs(command) => command.run(global).await,
             Command::Diff(command) => command.run(global).await,
+            Command::Scores(command) => command.run(global).await,
+            Command::Memory(command) => command.run(global).await,
             Command::Restore(command) => command.run(global).await,
             Command::Decisions(command) => command.run(global).await,
             Command::Decide(command) => command.run(global).await,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::term::Text;
 use super::wording::{count, dollars, field};
-use crate::domain::spec::{Spec, names_a_secret};
+use crate::domain::spec::{Spec, Stop, names_a_secret};
 use crate::domain::text::{of_value, one_line};
 use crate::hooks::agents::credential_names;
 
@@ -38,13 +38,17 @@ pub fn describe_work(spec: &Spec) -> Vec<Text> {
     let gated = spec.gate.always.then_some("every action").into_iter().chain(spec.gate.on.iter().map(String::as_str));
     let gated: Vec<_> = gated.chain(built_in).collect();
     lines.extend((!gated.is_empty()).then(|| field("asks about", gated.join(", "))));
-    lines.push(field("limits", limits(spec)));
+    lines.extend(spec.optimize.as_ref().map(|optimize| {
+        field("measure", format!("{} ({})", one_line(&optimize.measure.to_string(), 200), optimize.direction))
+    }));
+    lines.push(field("limits", limits(spec.limits())));
+    lines.extend(spec.reflexion.as_ref().map(|_| field("each episode", limits(&spec.stop))));
     lines
 }
 
-fn limits(spec: &Spec) -> String {
-    let limits = json!(spec.stop);
-    let limit = |(key, value): (&String, &Value)| match (key.as_str(), spec.stop.timeout()) {
+fn limits(stop: &Stop) -> String {
+    let limits = json!(stop);
+    let limit = |(key, value): (&String, &Value)| match (key.as_str(), stop.timeout()) {
         ("timeout", Some(timeout)) => format!("timeout {timeout}"),
         _ => format!("{key} {}", of_value(value)),
     };
@@ -59,13 +63,20 @@ fn limits(spec: &Spec) -> String {
 }
 
 fn worst_case(spec: &Spec) -> String {
-    let tokens = spec.stop.token_budget().map(|limit| limit.get());
+    // Without a budget over all episodes, each may use up its own.
+    let (whole, each) = (spec.limits(), &spec.stop);
+    let episodes = whole.max_episodes().map_or(1, |limit| limit.get());
+    let tokens = whole
+        .token_budget()
+        .map(|limit| limit.get())
+        .or(each.token_budget().map(|limit| limit.get().saturating_mul(episodes)));
+    let usd = whole.cost_budget().copied().or(each.cost_budget().map(|usd| usd * episodes as f64));
     let dearest = spec.agents().try_fold(0.0_f64, |dearest, agent| {
         let prices = agent.prices?;
         Some(dearest.max(prices.input).max(prices.output).max(prices.cache_write.unwrap_or_default()))
     });
-    match (spec.stop.cost_budget(), tokens, dearest) {
-        (Some(usd), ..) => format!("{}, plus the reply that crosses it", dollars(*usd)),
+    match (usd, tokens, dearest) {
+        (Some(usd), ..) => format!("{}, plus the reply that crosses it", dollars(usd)),
         (None, Some(tokens), Some(price)) => {
             format!("{}: {}, plus cache reads", count(tokens, "token"), dollars(tokens as f64 * price / 1e6))
         }

@@ -38,12 +38,15 @@ pub fn next_steps(global: &Global, run: &RunView) -> Vec<Text> {
         (Status::Running, _) => suggest(format!("logs {id} -f"), "watch it"),
         (Status::Succeeded | Status::Cancelled | Status::Stopped, _) => {}
     }
-    let changed =
-        run.last_step.as_ref().and_then(|step| step.files.as_ref()).is_some_and(|files| files.edits.is_some());
+    let acted = run.last_step.as_ref().and_then(|step| step.files.as_ref()).is_some_and(|files| files.edits.is_some());
+    let changed = run.optimize.as_ref().map_or(acted, |search| search.kept > 0);
+    if run.optimize.is_some() {
+        suggest(format!("scores {id} --csv"), "every sample, for a spreadsheet");
+    }
     if changed {
         suggest(format!("diff {id}"), "see what changed");
         match &run.branch {
-            Some(branch) if run.status == Status::Succeeded => {
+            Some(branch) if run.status == Status::Succeeded || run.optimize.is_some() => {
                 let elsewhere =
                     run.spec.workdir.as_ref().filter(|folder| std::env::current_dir().ok().as_ref() != Some(folder));
                 let elsewhere = elsewhere.map(|folder| format!(" -C {}", quoted(&folder.to_string_lossy())));
@@ -67,9 +70,13 @@ pub fn commented(commands: impl IntoIterator<Item = (String, String)>) -> Vec<Te
 
 /// A value that lets the run go on, for the limits that a resume does not start counting afresh.
 fn higher_limit(run: &RunView, stop: &str) -> Option<String> {
-    let limits = &run.spec.stop;
+    let limits = run.spec.limits();
     Some(match stop {
         "max_iterations" => run.iterations.saturating_mul(2).to_string(),
+        "max_episodes" => run.episodes?.saturating_mul(2).to_string(),
+        "reflection_budget" => limits.reflection_budget()?.get().saturating_mul(2).to_string(),
+        "evaluator_update_budget" => limits.evaluator_update_budget()?.get().saturating_mul(2).to_string(),
+        "score_plateau" => "false".into(),
         "token_budget" => run.tokens_used.saturating_add(limits.token_budget()?.get()).to_string(),
         "cost_budget" => {
             format!("{:.2}", run.cost_usd.unwrap_or(*limits.cost_budget()?) + limits.cost_budget()?.max(0.01))

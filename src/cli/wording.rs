@@ -42,7 +42,8 @@ pub fn spending(tokens: u64, cost_usd: Option<f64>) -> Option<String> {
 
 pub fn totals(run: &RunView) -> String {
     let parts = [count(run.iterations, "iteration"), run.elapsed.to_string()];
-    parts.into_iter().chain(spending(run.tokens_used, run.cost_usd)).collect::<Vec<_>>().join(", ")
+    let episodes = run.episodes.map(|episodes| count(episodes, "episode"));
+    episodes.into_iter().chain(parts).chain(spending(run.tokens_used, run.cost_usd)).collect::<Vec<_>>().join(", ")
 }
 
 pub fn ago(time: Time) -> String {
@@ -81,9 +82,10 @@ pub fn step(step: &Step) -> Text {
     } else {
         verdict(&name, step.goal_met, step.tests, step.detail.as_deref())
     };
+    let outcome = step.trial.iter().fold(outcome, |line, trial| line + "; " + super::learning::trial(trial));
     let facts = [
         step.failed.then(|| act_failure(&step.observation)),
-        step.score.map(|score| format!("score {score}")),
+        step.score.filter(|_| step.trial.is_none()).map(|score| format!("score {score}")),
         step.files.as_ref().map(|files| format!("{} changed", count(files.changed as u64, "file"))),
         Some(step.duration.to_string()),
         spending(step.tokens, step.cost_usd),

@@ -9,7 +9,9 @@ use super::checks::TestReport;
 use super::decision::{Answer, Decision, DecisionStatus};
 use super::files::{Place, Restored};
 use super::input::from_stored;
-use super::run::{Ending, Intent, Spike, Work};
+use super::optimize::Best;
+use super::reflexion::{EpisodeBegin, EpisodeEnd, EpochBoundary, LessonDecision, ReflexionBegin, ReflexionEnd};
+use super::run::{Ending, Heritage, Intent, Spike, Work};
 use super::spec::Stop;
 use super::step::Step;
 use super::time::{Period, Time};
@@ -71,6 +73,17 @@ events! {
     Wait(Wait) = "loop_wait",
     Warning(Warning) = "loop_warning",
     End(End) = "loop_end",
+
+    ReflexionBegin(Box<ReflexionBegin>) = "reflexion_begin",
+    EpisodeBegin(EpisodeBegin) = "episode_begin",
+    LessonDecision(Box<LessonDecision>) = "lesson_decision",
+    EpisodeEnd(Box<EpisodeEnd>) = "episode_end",
+    EpochBoundary(Box<EpochBoundary>) = "epoch_boundary",
+    ReflexionEnd(Box<ReflexionEnd>) = "reflexion_end",
+    /// What an episode takes over from its outer run.
+    Inherit(Box<Heritage>) = "loop_inherit",
+    /// The score before any change.
+    Measured(Box<Best>) = "optimize_baseline",
 }
 
 /// An event in its place in the journal.

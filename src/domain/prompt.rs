@@ -41,6 +41,8 @@ pub struct History<'a> {
     pub last_check: Option<(&'a str, bool)>,
     /// One line for each recent attempt, oldest first.
     pub attempts: &'a [String],
+    /// Under `optimize`: what is measured, and how it stands.
+    pub score: Option<String>,
 }
 
 /// Why an act is stuck, if the last line of its final words says so.
@@ -100,9 +102,12 @@ pub fn default(request: &Request, history: &History) -> String {
     if !request.input.is_null() {
         section("Input", &text::clip(&text::of_value(&request.input), 16 << 10));
     }
-    section("The check, which runs after your turn and alone decides success", history.checks);
+    let role = if history.score.is_some() { "must keep passing" } else { "alone decides success" };
+    section(&format!("The check, which runs after your turn and {role}"), history.checks);
+    section("The score to improve", history.score.as_deref().unwrap_or_default());
     match history.last_check {
         Some((detail, false)) => section("The check last failed with", &text::clip(detail, 16 << 10)),
+        Some((_, true)) if history.score.is_some() => {}
         Some((_, true)) => section(
             "The check already passes",
             "That does not show that the goal is met. Do the work, and add tests for it.",

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::checks::TestCounts;
 use super::files::ActChange;
+use super::optimize::Trial;
 use super::time::Period;
 use super::usage::Usage;
 
@@ -62,6 +63,9 @@ pub struct Step {
     /// The checkpoint of the files as a passing verify left them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verified: Option<String>,
+    /// Under `optimize`: whether it was kept, and how it measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Box<Trial>>,
 }
 
 fn is_zero(count: &u64) -> bool {

@@ -8,7 +8,7 @@ use super::{Engine, Error, Result, Which};
 use crate::domain::files::{Place, Restored};
 use crate::domain::input::Invalid;
 use crate::domain::refusal::Refusal;
-use crate::domain::run::Run;
+use crate::domain::run::{Run, outer_id};
 use crate::domain::step::Step;
 use crate::domain::text;
 use crate::store::{RunKey, StoredRun};
@@ -101,10 +101,10 @@ impl Engine {
 
     async fn require_idle_folder(&self, run: &StoredRun) -> Result<()> {
         let dir = &place_of(run)?.dir;
-        let working = self.store.read().await?.working_runs(run.key).await?;
+        let working = self.store.read().await?.working_runs(run.origin.workspace_key(run.key)).await?;
         let is_here = |(id, folder): &(String, Option<String>)| {
             let overlaps = |folder: &String| dir.starts_with(folder) || std::path::Path::new(folder).starts_with(dir);
-            id == run.id() || (!run.spec.worktree && folder.as_ref().is_some_and(overlaps))
+            id == outer_id(run.id()) || (!run.spec.worktree && folder.as_ref().is_some_and(overlaps))
         };
         working.into_iter().find(is_here).map_or(Ok(()), |(id, _)| {
             let message = format!("run `{id}` is working in {}; pause or cancel it first", dir.display());
@@ -118,7 +118,7 @@ impl Engine {
     }
 
     fn workspace_of(&self, run: &StoredRun) -> Workspace {
-        Workspace::new(&self.config.data, run.key, run.spec.clone())
+        Workspace::new(&self.config.data, run.origin.workspace_key(run.key), run.spec.clone())
     }
 
     async fn with_files<T: Send + 'static>(

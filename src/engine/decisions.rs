@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::{Engine, Error, Result, RunView, Which};
 use crate::domain::decision::{Answer, Decision};
-use crate::domain::run::Run;
+use crate::domain::run::{Run, outer_id};
 use crate::domain::text;
 
 impl Engine {
     /// `asker` is `runs/ID` or `queues/NAME`.
     pub async fn decision(&self, asker: &str, key: &str) -> Result<Decision> {
-        let found = self.store.read().await?.decision(asker, key).await?;
+        // An episode's decisions are its outer run's.
+        let found = self.store.read().await?.decision(outer_id(asker), key).await?;
         found.ok_or_else(|| Error::no_decision(asker, key))
     }
 
@@ -22,6 +23,7 @@ impl Engine {
         answer: Answer,
         by: &str,
     ) -> Result<(Decision, RunView)> {
+        let id = outer_id(id);
         let (wanted, given, by) = (key.to_owned(), answer.clone(), by.to_owned());
         let settle = move |run: &mut Run, now| {
             run.expire(now);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::layer_effects::Bench;
 use super::{Engine, now};
 use crate::domain::call::{CallEnd, Outcome, Phase};
 use crate::domain::files::Place;
@@ -24,14 +25,15 @@ use crate::workspace::{self, Workspace};
 const REVIEW_DIFF_BYTES: usize = 200 << 10;
 
 pub(super) struct Effects {
-    engine: Arc<Engine>,
-    key: RunKey,
-    origin: Arc<Origin>,
+    pub engine: Arc<Engine>,
+    pub key: RunKey,
+    pub origin: Arc<Origin>,
     spec: Arc<Spec>,
     files: Option<Files>,
     /// Made on the first call, and again after `setup`, which may change what the workspace needs.
     site: Option<Arc<Site>>,
     trace: Option<RunTrace>,
+    pub bench: Bench,
 }
 
 /// What an effect needs to know of the run's state.
@@ -41,13 +43,13 @@ pub(super) struct Facts {
 }
 
 #[derive(Clone)]
-struct Files {
-    workspace: Arc<Workspace>,
-    place: Arc<Place>,
+pub(super) struct Files {
+    pub workspace: Arc<Workspace>,
+    pub place: Arc<Place>,
 }
 
 impl Files {
-    async fn with<T: Send + 'static>(
+    pub async fn with<T: Send + 'static>(
         &self,
         task: impl FnOnce(&Workspace, &Place) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
@@ -66,6 +68,22 @@ impl Effects {
             files: None,
             site: None,
             trace: RunTrace::of(run),
+            bench: Bench::default(),
+        }
+    }
+
+    /// The same run's effects, in other files.
+    pub fn in_files(&self, files: Files) -> Effects {
+        let (engine, origin, spec) = (self.engine.clone(), self.origin.clone(), self.spec.clone());
+        Effects {
+            engine,
+            key: self.key,
+            origin,
+            spec,
+            files: Some(files),
+            site: None,
+            trace: self.trace.clone(),
+            bench: Bench::default(),
         }
     }
 
@@ -87,7 +105,11 @@ impl Effects {
                 files.with(|workspace, place| workspace.recover(place)).await?;
                 self.files = Some(files);
             }
+            if !matches!(effect, Next::Layer(_)) {
+                self.bench.turn = None;
+            }
             match effect {
+                Next::Layer(task) => Box::pin(self.perform_for_layer(*task, interrupt, meter)).await,
                 Next::Call(plan) if plan.original_checks => Box::pin(self.recheck(&plan, interrupt, meter)).await,
                 Next::Call(plan) => self.call(&plan, interrupt, meter).await.map(Done::Called),
                 Next::Files(task) => Box::pin(self.work_on_files_given_room(task, interrupt)).await,
@@ -102,7 +124,7 @@ impl Effects {
     }
 
     fn workspace(&self) -> Workspace {
-        Workspace::new(&self.engine.config.data, self.key, self.spec.clone())
+        Workspace::new(&self.engine.config.data, self.origin.workspace_key(self.key), self.spec.clone())
     }
 
     fn queue_result(&self) -> anyhow::Result<Workspace> {
@@ -120,7 +142,7 @@ impl Effects {
         }
     }
 
-    fn files(&self) -> anyhow::Result<&Files> {
+    pub fn files(&self) -> anyhow::Result<&Files> {
         self.files.as_ref().ok_or_else(|| anyhow::anyhow!("the run has no workspace"))
     }
 
@@ -212,14 +234,21 @@ impl Effects {
             Some(files) => files.with(move |workspace, place| workspace.hook_env(place, inherit_env)).await?,
             None => Default::default(),
         };
-        let dir = self.files.as_ref().map(|files| files.place.dir.clone());
+        let mut dir = self.files.as_ref().map(|files| files.place.dir.clone());
+        if let (None, Some(parentage), true) =
+            (&dir, &self.origin.episode, self.spec.hooks().any(|(_, hook)| hook.is_local()))
+        {
+            // Episodes share their outer run's scratch folder, as they would its workspace.
+            tokio::fs::create_dir_all(dir.insert(self.engine.hooks.logs().scratch(parentage.outer_key).join("work")))
+                .await?;
+        }
         Ok(self
             .site
             .insert(Arc::new(Site { spec: self.spec.clone(), run: self.key, dir, inherit_env, env, writable }))
             .clone())
     }
 
-    async fn call(
+    pub async fn call(
         &mut self,
         plan: &CallPlan,
         interrupt: &CancellationToken,

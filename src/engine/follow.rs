@@ -49,6 +49,7 @@ impl Engine {
         let run = self.load_run(id).await?;
         let log = match log.parse::<u64>() {
             Ok(iteration) if iteration <= run.state().iterations => iteration.to_string(),
+            Err(_) if log.strip_prefix("reflect-").is_some_and(|episode| episode.parse::<u64>().is_ok()) => log.into(),
             Err(_) if ["setup", "baseline", "finish"].contains(&log) => log.into(),
             _ => {
                 return Err(Error::NotFound(format!(
@@ -97,7 +98,7 @@ fn may_grow(run: &Run, log: &str) -> bool {
     let state = run.state();
     let is_current = match log {
         "setup" => state.work.stage <= Stage::Setup,
-        "baseline" => state.baseline.is_none() && state.iterations == 0,
+        "baseline" => (state.baseline.is_none() || state.work.stage == Stage::Measure) && state.iterations == 0,
         "finish" => true,
         iteration => iteration == state.iterations.to_string(),
     };

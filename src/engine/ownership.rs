@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::faults::crash_point;
-use super::{Engine, Error, Result, RunView, driver, now};
+use super::{Engine, Error, Result, RunView, driver, episodes, now};
 use crate::domain::run::{Lane, Run};
 use crate::domain::time::Time;
 use crate::store::{self, RunKey, Scope, StoredRun, Topic, Tx};
@@ -131,7 +131,11 @@ impl Engine {
             Which::Key(key) => tx.run_by_key(*key).await?.ok_or_else(|| Error::NotFound("such run".into()))?,
         };
         let (now, unchanged) = (now(), run.seq());
+        if matches!(which, Which::Id(_)) {
+            episodes::refuse_episode(&run)?;
+        }
         let result = change(&mut run, now)?;
+        let passed_on = episodes::pass_on(&mut tx, &run, now).await?;
         let seat = (run.seq() > unchanged && self.takes_at_once(&run, Some(run.key), now))
             .then(|| self.seat(run.key))
             .flatten();
@@ -140,6 +144,9 @@ impl Engine {
         }
         if let Some(append) = run.take_append(now) {
             tx.append(&[&append]).await?;
+            if let Some(append) = passed_on {
+                tx.append(&[&append]).await?;
+            }
             crash_point("before", "input");
             tx.commit().await.inspect_err(|error| self.suspect_strays(error))?;
             crash_point("after", "input");

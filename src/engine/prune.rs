@@ -65,6 +65,8 @@ impl Engine {
 
     async fn prune_run(self: &Arc<Self>, key: RunKey, cutoff: Time, dry_run: bool, pruned: &mut Pruned) -> Result<()> {
         let run = self.store.read().await?.run_by_key(key).await?;
+        // An episode goes with its outer run.
+        let run = run.filter(|run| run.origin.episode.is_none());
         let Some(run) = run.filter(|run| run.state().ended_at.is_some_and(|ended| ended < cutoff)) else {
             return Ok(());
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::faults::crash_point;
-use super::{Engine, Error, Result, Role, RunView, Which, now};
+use super::{Engine, Error, Result, Role, RunView, Which, episodes, now};
 use crate::domain::input::Invalid;
 use crate::domain::refusal::Refusal;
 use crate::domain::run::{Intent, Origin, Resume, Run, Status};
@@ -155,13 +155,16 @@ impl Engine {
     pub async fn adopt_run(&self, id: &str) -> Result<()> {
         let run = self.load_run(id).await?;
         self.require_files_here(&run)?;
+        episodes::refuse_episode(&run)?;
         self.take_on(Scope::Run(run.key));
         Ok(())
     }
 
     /// Deletes an ended run with its logs and checkpoints. A branch with unmerged work stays.
     pub async fn delete_run(&self, id: &str) -> Result<()> {
-        self.delete_loaded(self.load_run(id).await?).await
+        let run = self.load_run(id).await?;
+        episodes::refuse_episode(&run)?;
+        self.delete_loaded(run).await
     }
 
     /// It conflicts if the run has moved on since it was loaded.
@@ -174,10 +177,12 @@ impl Engine {
         let deleting = store::retrying(|| async {
             let mut tx = self.store.begin().await?;
             tx.delete_run(&run).await?;
-            tx.commit().await
+            let episodes = episodes::delete_all(&mut tx, &run).await?;
+            tx.commit().await.map(|()| episodes)
         });
-        deleting.await?;
-        self.hooks.logs().delete_run(run.key).await.map_err(anyhow::Error::from)?;
+        for key in deleting.await?.into_iter().chain([run.key]) {
+            self.hooks.logs().delete_run(key).await.map_err(anyhow::Error::from)?;
+        }
         if run.spec.workdir.is_some() {
             let workspace = Workspace::new(&self.config.data, run.key, run.spec.clone());
             tokio::task::spawn_blocking(move || workspace.remove(run.state().place.as_ref()))

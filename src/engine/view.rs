@@ -9,7 +9,8 @@ use utoipa::ToSchema;
 
 use super::Engine;
 use crate::domain::decision::Decision;
-use crate::domain::run::{Intent, Run, Stage, Status};
+use crate::domain::optimize::SearchSummary;
+use crate::domain::run::{Intent, Run, Stage, Status, outer_id};
 use crate::domain::spec::Spec;
 use crate::domain::step::Step;
 use crate::domain::time::{Period, Time};
@@ -50,6 +51,18 @@ pub struct RunView {
     pub workspace: Option<PathBuf>,
     /// The branch that holds a worktree's result.
     pub branch: Option<String>,
+    /// Under `reflexion`: how many episodes have finished.
+    pub episodes: Option<u64>,
+    pub epochs: Option<u64>,
+    /// The best score of a backed episode, or under `optimize` the best measured.
+    pub best_score: Option<f64>,
+    pub evaluator_version: Option<String>,
+    /// The id of the episode under way.
+    pub current_episode: Option<String>,
+    /// For an episode, the id of its outer run.
+    pub episode_of: Option<String>,
+    /// Under `optimize`, once the baseline is measured.
+    pub optimize: Option<SearchSummary>,
     pub url: String,
     pub warnings: Vec<String>,
     pub labels: BTreeMap<String, String>,
@@ -66,6 +79,11 @@ impl Engine {
     pub fn view(&self, run: &Run) -> RunView {
         let (state, usage, id) = (run.state(), run.usage(), run.id());
         let needs_driver = run.origin.lane.is_shell() && matches!(state.status, Status::Queued | Status::Waiting);
+        let mut spec = Spec { id: Some(id.into()), ..run.spec.masked() };
+        spec.limits_mut().clone_from(run.stop());
+        let learned = run.learned();
+        let optimize =
+            state.search.as_ref().zip(run.spec.optimize.as_ref()).map(|(search, rules)| search.summary(rules));
         RunView {
             id: id.into(),
             status: state.status,
@@ -82,13 +100,23 @@ impl Engine {
             stage: (state.status == Status::Running).then_some(state.work.stage),
             requested: state.requested.as_ref().map(|requested| requested.intent),
             waiting_until: state.due.filter(|_| state.status == Status::Waiting),
-            resume_command: needs_driver.then(|| format!("loopgate resume {id}")),
+            resume_command: needs_driver.then(|| format!("loopgate resume {}", outer_id(id))),
             workspace: state.place.as_ref().map(|place| place.dir.clone()),
             branch: state.place.as_ref().and_then(|place| place.branch.clone()),
+            episodes: learned.as_ref().map(|learned| learned.episodes),
+            epochs: learned.as_ref().map(|learned| learned.epochs),
+            best_score: learned
+                .as_ref()
+                .and_then(|learned| learned.best_score)
+                .or(optimize.as_ref().map(|search| search.best)),
+            evaluator_version: learned.and_then(|learned| learned.evaluator_version),
+            current_episode: run.open_episode(),
+            episode_of: run.origin.episode.as_ref().map(|_| outer_id(id).into()),
+            optimize,
             url: self.url(&format!("runs/{id}")),
             warnings: state.warnings.clone(),
             labels: run.spec.labels.clone(),
-            spec: Spec { id: Some(id.into()), stop: run.stop().clone(), ..run.spec.masked() },
+            spec,
             started_by: run.origin.started_by.clone(),
             seq: run.seq(),
             created_at: run.origin.created_at,

@@ -8,6 +8,7 @@ use super::journal::{EventRow, position};
 use super::sql::json;
 use super::{Conn, Error, Head, Notice, Result, RunKey, Topic, Tx};
 use crate::domain::decision::Decision;
+use crate::domain::reflexion::Deposit;
 use crate::domain::run::{Changes, Run};
 use crate::domain::text;
 use crate::domain::time::Time;
@@ -28,6 +29,7 @@ pub struct Append {
     settled: Vec<String>,
     /// For a task's run: its queue's key, and what that queue must hear.
     report: Option<(i64, String)>,
+    deposit: Option<Deposit>,
 }
 
 #[derive(Debug)]
@@ -92,12 +94,16 @@ impl Snapshot {
 }
 
 impl Append {
-    pub(super) fn new(target: Target, run: &Run, Changes { entries, decisions, wakes, settled }: Changes) -> Append {
+    pub(super) fn new(
+        target: Target,
+        run: &Run,
+        Changes { entries, decisions, wakes, settled, deposit }: Changes,
+    ) -> Append {
         let (events, head) =
             (entries.iter().map(EventRow::of).collect(), Head { seq: run.seq(), status: run.status() });
         let report = run.origin.task.as_ref().and_then(|task| Some((task.queue_key, json(&run.report(&entries)?))));
         let happenings = Arc::new(Happenings::of(run, entries));
-        Append { target, events, head, happenings, snapshot: None, decisions, wakes, settled, report }
+        Append { target, events, head, happenings, snapshot: None, decisions, wakes, settled, deposit, report }
     }
 
     /// Whether these are so few plain events that one `INSERT` writes them all.
@@ -160,6 +166,7 @@ impl Tx {
         self.insert_events(appends, &keys).await?;
         self.refresh_runs(appends).await?;
         self.put_decisions(appends.iter().flat_map(|append| &append.decisions)).await?;
+        self.deposit(appends.iter().filter_map(|append| append.deposit.as_ref()).collect()).await?;
         self.add_wakes(appends.iter().flat_map(|append| &append.wakes)).await?;
         self.withdraw_wakes(appends.iter().flat_map(|append| &append.settled)).await?;
         self.add_reports(appends.iter().flat_map(|append| &append.report)).await?;

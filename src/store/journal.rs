@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde::de::DeserializeOwned;
+
 use super::sql::{Row, json};
 use super::{Conn, Head, Notice, Page, Result, RunKey, Window};
 use crate::domain::event::{Entry, Event};
@@ -65,6 +67,15 @@ impl Conn {
             .iter()
             .map(EventRow::read)
             .collect()
+    }
+
+    /// The payloads of one kind of event, in order. The cursor is a `seq`.
+    pub async fn payloads<T: DeserializeOwned>(&mut self, run: RunKey, kind: &str, window: Window) -> Result<Page<T>> {
+        let query = "SELECT position, payload FROM events WHERE position > $1 AND position <= $2 AND kind = $3 ORDER BY position LIMIT $4";
+        let after = position(run, window.after.unwrap_or(0).max(0).unsigned_abs());
+        let rows = self.all(sql!(query, after, position(run, LAST_SEQ), kind, window.limit + 1)).await?;
+        let read = |row: &Row| Ok(((row.count(0)? & LAST_SEQ).cast_signed(), row.json(1)?));
+        Ok(Page::of(rows.iter().map(read).collect::<Result<_>>()?, window.limit))
     }
 
     /// Steps in order. The cursor is an iteration.

@@ -14,6 +14,7 @@ mod hub;
 mod journal;
 mod keeping;
 mod loops;
+mod memories;
 mod node;
 mod postgres;
 mod queues;

@@ -110,7 +110,7 @@ struct Span {
 }
 
 /// A run's place in its trace.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct RunTrace {
     origin: Arc<Origin>,
     trace: TraceId,

@@ -9,6 +9,7 @@ pub mod git;
 mod globs;
 mod landing;
 mod lessons;
+mod mirror;
 mod prepare;
 mod protection;
 mod reports;
@@ -44,7 +45,7 @@ const RESTORE_LOCK: &str = "restore.lock";
 #[derive(Clone)]
 pub struct Workspace {
     data: PathBuf,
-    key: i64,
+    key: String,
     /// Holds the checkpoints and the layout.
     dir: PathBuf,
     spec: Arc<Spec>,
@@ -86,9 +87,10 @@ pub fn hold_still(checkpoints: &Path) -> std::io::Result<File> {
 
 impl Workspace {
     /// `key` is the never-reused id of the run that owns the workspace.
-    pub fn new(data: &Path, key: i64, spec: Arc<Spec>) -> Workspace {
+    pub fn new(data: &Path, key: impl ToString, spec: Arc<Spec>) -> Workspace {
+        let key = key.to_string();
         let data = std::path::absolute(data).unwrap_or_else(|_| data.into());
-        Workspace { dir: data.join("checkpoints").join(key.to_string()), data, key, spec }
+        Workspace { dir: data.join("checkpoints").join(&key), data, key, spec }
     }
 
     /// Undoes what a crash left half done. Call it before driving the run.
@@ -173,13 +175,16 @@ impl Workspace {
 
     /// Removes the checkpoints and the worktree. What acts left uncommitted there is committed first, and a branch with
     /// work of its own is kept.
-    pub fn remove(&self, _: Option<&Place>) -> Result<()> {
+    pub fn remove(&self, place: Option<&Place>) -> Result<()> {
+        if let Some(place) = place.filter(|_| self.spec.optimize.is_some()) {
+            self.mirror(place).remove(None)?;
+        }
         match disk::load::<Layout>(&self.layout_file())? {
             Some(Layout { root, worktree, .. }) if root.is_dir() => {
                 let (_, folder) = self.open()?;
                 self.undo_swap(&folder)?;
                 if let Some(worktree) = worktree {
-                    if worktree.checkout.git_dir.is_dir() && !self.acted()?.is_empty() {
+                    if worktree.checkout.git_dir.is_dir() && self.spec.optimize.is_none() && !self.acted()?.is_empty() {
                         self.commit(&worktree, &folder, "Keep the work that the run left uncommitted")?;
                     }
                     worktree.remove()?;
@@ -205,7 +210,7 @@ impl Workspace {
     }
 
     fn worktree_home(&self) -> PathBuf {
-        exclusions::resolved(&self.data).join("worktrees").join(self.key.to_string())
+        exclusions::resolved(&self.data).join("worktrees").join(&self.key)
     }
 
     fn workdir(&self) -> Result<&Path> {

@@ -109,11 +109,19 @@ impl Workspace {
         };
         // A script that verify names by its full path is the same script.
         let inside = format!("{}/", self.workdir()?.display());
-        let commands: Vec<_> =
-            self.spec.verify.iter().filter_map(Hook::command).map(|text| text.replace(&inside, "./")).collect();
+        let measure = self.spec.optimize.as_ref().map(|optimize| &optimize.measure);
+        let commands: Vec<_> = self
+            .spec
+            .verify
+            .iter()
+            .chain(measure)
+            .filter_map(Hook::command)
+            .map(|text| text.replace(&inside, "./"))
+            .collect();
         let read = |path: &Path| folder.trees.text_at(&place.start, &super::join_plainly(&layout.prefix, path));
         let checks = Checks::new(commands.iter().map(String::as_str), &read);
         let role = |change: &Change| match &globs {
+            None if measure.is_some() && is_benchmark(&change.path) => Some(Role::Script),
             None => checks.role(&from_workdir(layout, &change.path)),
             Some(_) if change.old.is_none() && is_runner_settings(&change.path) => Some(Role::Settings),
             Some(globs) => globs.matches(&change.path).then_some(Role::Test),
@@ -140,6 +148,11 @@ impl Workspace {
         }
         Ok(found)
     }
+}
+
+fn is_benchmark(path: &Path) -> bool {
+    let mut folders = path.parent().into_iter().flatten();
+    folders.any(|folder| ["bench", "benches", "benchmarks"].iter().any(|name| folder == *name))
 }
 
 /// A path from the root, as seen from the folder in which the hooks run.

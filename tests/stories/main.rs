@@ -6,6 +6,7 @@ mod checks;
 mod cli;
 mod faults;
 mod keeping;
+mod learning;
 mod queues;
 mod runs;
 mod support;

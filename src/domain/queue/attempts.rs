@@ -36,8 +36,8 @@ impl Queue {
 
         let mut spec = task.spec(&self.settings.spec);
         spec.labels.extend([("queue".into(), self.name.clone()), ("task".into(), task.id.clone())]);
-        let share = self.share_for(&attempt).within(&spec.stop);
-        spec.stop.merge(share.limits());
+        let share = self.share_for(&attempt).within(spec.limits());
+        spec.limits_mut().merge(share.limits());
         self.state.running.insert(attempt.serial, share);
 
         let afresh = std::mem::take(&mut progress.starts_afresh);

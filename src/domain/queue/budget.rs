@@ -98,7 +98,7 @@ impl Queue {
 
     /// Whether it was the queue's share that stopped this run, and not a limit of the task's own.
     pub(super) fn share_ran_out(&self, attempt: &Attempt) -> bool {
-        let (settings, own) = (&self.settings, &self.settings.spec.stop);
+        let (settings, own) = (&self.settings, self.settings.spec.limits());
         match attempt.stop.as_deref() {
             Some("token_budget") if settings.token_budget.is_some() => {
                 own.token_budget().is_none_or(|own| attempt.tokens_used < own.get())

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Ending, Landing, Run, Stage, Status};
+use super::{Ending, Landing, LayerDone, Run, Stage, Status};
 use crate::domain::call::{CallEnd, CallFate, HeldCall, Outcome, Reply};
 use crate::domain::decision::{DecisionKind, DecisionStatus};
 use crate::domain::event::Event;
 use crate::domain::files::{ActChange, Audit, Place, Sealed};
+use crate::domain::reflexion::Signal;
 use crate::domain::text;
 use crate::domain::time::Time;
 use crate::domain::usage::Usage;
@@ -30,6 +31,7 @@ pub enum Done {
     PutBack,
     Sealed(Arc<Sealed>),
     Landed(Landing),
+    Layer(LayerDone),
     Noted,
     Slept,
     FilesFailed(String),
@@ -51,7 +53,7 @@ impl Run {
                 self.record(Event::Workspace(place), now);
                 warnings.into_iter().for_each(|warning| self.warn(warning, now));
             }
-            Done::Checkpoint(tree) if self.state.work.stage == Stage::Act => {
+            Done::Checkpoint(tree) if matches!(self.state.work.stage, Stage::Act | Stage::Measure) => {
                 // Saved, so that the step's diff also holds what an interrupted act did.
                 self.work_mut().before = Some(tree);
                 self.save_work(now);
@@ -74,6 +76,7 @@ impl Run {
             }
             Done::Sealed(sealed) => self.work_mut().sealed = Some(sealed),
             Done::Landed(landing) => self.landed(landing, now),
+            Done::Layer(done) => self.absorb_layer(done, now),
             Done::Noted => self.work_mut().noted = true,
             Done::Slept => self.go_to(Stage::Verify),
             Done::Abandoned => {}
@@ -130,7 +133,13 @@ impl Run {
     fn ended(&mut self, result: Result<&Reply, Fault>, now: Time) {
         self.work_mut().limit_waits = 0;
         let stage = self.state.work.stage;
+        let is_signal = stage == Stage::Verify && self.origin.episode.is_some();
+        let result = result.and_then(|reply| match is_signal.then(|| Signal::check(reply)) {
+            Some(Err(invalid)) => Err(Fault::known(format!("it gave a malformed reply: {invalid}"))),
+            _ => Ok(reply),
+        });
         match (stage, result) {
+            (Stage::Measure | Stage::Reflect, result) => self.layer_called(result.map_err(|fault| fault.why), now),
             (Stage::Act | Stage::ToolCall | Stage::Finish, Ok(reply)) => {
                 self.effect_ended(reply.observation.clone().unwrap_or_default(), reply.failed == Some(true), now);
             }

@@ -1,11 +1,12 @@
 //! What is to be done next.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{CallPlan, Callee, Ending, Intent, Purpose, Run, Stage, Status};
+use super::{CallPlan, Callee, Ending, Intent, LayerTask, Purpose, Run, Stage, Status};
 use crate::domain::call::Phase;
 use crate::domain::decision::{DecisionKind, DecisionStatus};
 use crate::domain::event::{Empty, Event, Wait};
@@ -25,6 +26,7 @@ pub enum Next {
     Commit,
     Call(Box<CallPlan>),
     Files(FilesTask),
+    Layer(Box<LayerTask>),
     /// Pass the time between two polls of verify.
     Sleep(Duration),
     /// The run is no longer running, and needs no driver.
@@ -82,6 +84,9 @@ impl Run {
         if self.attend_to_people(now) || self.stop_at_deadline(now) {
             return None;
         }
+        if let ControlFlow::Break(next) = self.layer_turn(now) {
+            return next;
+        }
         let has_workspace = self.state.place.is_some();
         match self.state.work.stage {
             Stage::Prepare if self.spec.workdir.is_some() && !has_workspace => {
@@ -112,6 +117,9 @@ impl Run {
                 Some(callee) if !self.state.work.reviewed => return self.call(Phase::Review, callee, now),
                 _ => self.go_to(Stage::Record),
             },
+            Stage::Measure | Stage::Episode | Stage::Reflect => {
+                unreachable!("only a layer leads here, and it has moved")
+            }
             Stage::Record => return self.at_record(now),
             Stage::Passed => return self.after_pass(now),
             Stage::Finish => return self.call(Phase::Finish, self.approved_callee(), now),
@@ -154,7 +162,9 @@ impl Run {
 
     /// Ends the run: at once, or after its owner has committed the result on its branch.
     pub(super) fn end_as(&mut self, ending: Ending, now: Time) {
-        if self.state.owner.is_some() && self.state.place.as_ref().is_some_and(|place| place.branch.is_some()) {
+        let has_branch =
+            self.origin.episode.is_none() && self.state.place.as_ref().is_some_and(|place| place.branch.is_some());
+        if self.state.owner.is_some() && has_branch {
             self.work_mut().ending = Some(ending);
         } else {
             self.end(ending, now);
@@ -163,7 +173,11 @@ impl Run {
 
     fn conclude(&mut self, ending: Ending, now: Time) -> Option<Next> {
         if self.state.work.sealed.is_none() {
-            return Some(self.seal(ending.status));
+            return if self.spec.optimize.is_some() {
+                self.conclude_search(ending.status)
+            } else {
+                Some(self.seal(ending.status))
+            };
         }
         self.end(ending, now);
         None
@@ -289,6 +303,9 @@ impl Run {
     }
 
     pub(super) fn success(&self) -> Ending {
+        if let Some(ending) = self.layer_ending() {
+            return ending;
+        }
         let passed_before = self.state.baseline.as_ref().is_some_and(|baseline| baseline.passed);
         Ending::succeeded(if passed_before { "goal met; the check passed before too" } else { "goal met" })
     }

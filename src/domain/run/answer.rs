@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Ending, Run, Stage};
+use super::{Ending, Run, Stage, Work};
 use crate::domain::call::CallFate;
 use crate::domain::decision::{Answer, Choice, Decision, DecisionKind as Kind, DecisionStatus};
 use crate::domain::event::{Answered, Event};
@@ -20,6 +20,14 @@ impl Run {
         let decision =
             self.pending().ok_or_else(|| Refusal::conflict("not_pending", "the run waits for no decision"))?;
         decision.admits(answer)?;
+        if self.open_episode().is_some() {
+            // The question is the episode's, which acts on the answer in the same commit.
+            self.record(
+                Event::Answer(Answered { key: decision.key.clone(), answer: answer.clone(), by: by.into() }),
+                now,
+            );
+            return Ok(());
+        }
         let limits = self.check_payload(decision, answer).map_err(|invalid| invalid.under("payload"))?;
         let (kind, key, payload) = (decision.kind, decision.key.clone(), &answer.payload);
         self.record(Event::Answer(Answered { key: key.clone(), answer: answer.clone(), by: by.into() }), now);
@@ -88,6 +96,7 @@ impl Run {
         let (kind, key) = (decision.kind, decision.key.clone());
         self.mark(DecisionStatus::Expired, Arc::default(), now);
         match kind {
+            _ if self.open_episode().is_some() => {}
             Kind::ToolCall => {
                 self.deny("Nobody approved this command in time. Do not run it, in this or another form.".into())
             }
@@ -148,6 +157,6 @@ impl Run {
     fn send_back(&mut self, guidance: &Value, by: &str, now: Time) {
         self.record_guidance(&text::of_value(guidance), by, now);
         let work = self.work_mut();
-        *work = work.restarted_at(Stage::Boundary);
+        *work = Work { sent_back: true, ..work.restarted_at(Stage::Boundary) };
     }
 }

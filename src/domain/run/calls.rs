@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::slice;
 use std::sync::{Arc, OnceLock};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{Assignment, Ending, Next, Purpose, Run, Stage};
+use super::{Ending, Next, Purpose, Run, Stage};
 use crate::domain::call::{Allowance, Continuation, Phase, Request};
 use crate::domain::decision::{DecisionKind, DecisionStatus};
 use crate::domain::prompt::{self, History};
@@ -207,7 +207,12 @@ impl Run {
     pub(super) fn prompt(&mut self) -> Result<Arc<Value>, Ending> {
         let request = self.request(Phase::Act);
         let last_check = self.state.last_check.as_ref().map(|(detail, passed)| (&**detail, *passed));
-        let history = History { checks: &self.shared().checks, last_check, attempts: &self.state.attempts };
+        let history = History {
+            checks: &self.shared().checks,
+            last_check,
+            attempts: &self.state.attempts,
+            score: self.score_briefing(),
+        };
         let prompt = match &self.spec.prompt {
             Some(template) => prompt::render(template, &request, &history)
                 .map_err(|why| Ending::failed(format!("the prompt could not be rendered: {why}")))?,
@@ -240,11 +245,11 @@ impl Run {
                 .unwrap_or_default(),
             observation: again.map_or(&work.observation, |step| &step.observation).clone(),
             previous: state.last_step.clone(),
-            lessons: self.origin.task.as_ref().map(|task| task.lessons.clone()).unwrap_or_default(),
+            lessons: self.origin.lessons(),
             guidance: state.guidance.clone(),
             tokens_used: self.usage().tokens,
             elapsed: self.elapsed(),
-            extra: self.origin.task.as_ref().map_or_else(Map::new, Assignment::request_fields),
+            extra: self.origin.request_fields(),
         }
     }
 }

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::{Intent, Run, Status};
 use crate::domain::event::{By, Claim, Event, Guidance, Release, Requested};
 use crate::domain::input::{Invalid, require};
+use crate::domain::reflexion::Reflexion;
 use crate::domain::refusal::Refusal;
 use crate::domain::spec::Stop;
 use crate::domain::text;
@@ -40,7 +41,7 @@ impl Run {
     pub fn release(&mut self, crashed: bool, caveat: &str, now: Time) {
         if self.state.work.in_flight != Usage::default() {
             let work = self.work_mut();
-            (work.spent, work.in_flight) = (work.usage(), Usage::default());
+            (work.spent, work.in_flight) = (work.spent + work.in_flight, Usage::default());
         }
         self.save_work(now);
         self.record(Event::Release(Release { crashed }), now);
@@ -127,7 +128,8 @@ impl Run {
     pub(super) fn merged_limits(&self, changes: Stop) -> Result<Stop, Invalid> {
         let mut limits = self.stop().clone();
         limits.merge(changes);
-        self.spec.validate_limits(&limits).map(|()| limits)
+        let is_outer = self.spec.reflexion.is_some();
+        if is_outer { Reflexion::validate_limits(&limits) } else { self.spec.validate_limits(&limits) }.map(|()| limits)
     }
 
     fn require_live(&self) -> Result<(), Refusal> {

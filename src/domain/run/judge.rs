@@ -22,7 +22,9 @@ const RECHECKS: u32 = 2;
 impl Run {
     /// The check passed before any work on the goal, so passing it shows little.
     pub(super) fn check_says_little(&self) -> bool {
-        self.spec.goal.is_some() && self.state.baseline.as_ref().is_some_and(|baseline| baseline.passed)
+        self.spec.goal.is_some()
+            && self.spec.optimize.is_none()
+            && self.state.baseline.as_ref().is_some_and(|baseline| baseline.passed)
     }
 
     pub(super) fn verified(&mut self, reply: &Reply, now: Time) {
@@ -93,10 +95,18 @@ impl Run {
     }
 
     pub(super) fn audited(&mut self, audit: Arc<Audit>, now: Time) {
-        let touched = self.protects_checks() && !audit.touched.is_empty();
+        let is_optimizing = self.spec.optimize.is_some();
+        let touched = self.protects_checks()
+            && if is_optimizing { self.checks_are_unaccepted(&audit) } else { !audit.touched.is_empty() };
         let work = self.work_mut();
         (work.audit, work.failed_rechecks) = (Some(audit), 0);
-        if touched {
+        if touched && is_optimizing {
+            self.ask_about_tampering(
+                "verify passes, but the checks or what measures have changed, so scores may not compare",
+                None,
+                now,
+            );
+        } else if touched {
             work.round += 1;
             work.stage = Stage::Recheck;
         } else {
@@ -217,10 +227,13 @@ impl Run {
         let baseline = work.purpose == Purpose::Baseline;
         let tests =
             work.verdict.as_ref().and_then(|verdict| verdict.tests.as_ref()).map(|tests| Arc::new(tests.floor()));
+        let broken = (self.spec.optimize.is_some() && !goal_met).then(|| self.broken_best(detail.as_deref()));
         let check =
             Check { baseline, goal_met, detail, score, tests, verified, escalate, usage: work.usage(), duration };
         self.record(Event::Check(Box::new(check)), now);
-        if baseline && goal_met && self.spec.goal.is_none() {
+        if let Some(ending) = broken {
+            self.end_as(ending, now);
+        } else if baseline && goal_met && self.spec.goal.is_none() && self.spec.optimize.is_none() {
             self.end_as(Ending::succeeded("already passing"), now);
         } else if baseline {
             self.warn_without_floor(now);
@@ -231,6 +244,8 @@ impl Run {
         let (work, usage) = (&self.state.work, self.state.work.usage());
         let verdict = work.verdict.clone().unwrap_or(Verdict { unbacked: true, ..Verdict::default() });
         let command = || work.command.as_deref().map(|command| Arc::new(command.into()));
+        let trial = work.trial.as_ref().and_then(|trial| trial.verdict.clone());
+        let stays = work.passed() && trial.as_ref().is_none_or(|trial| trial.kept);
         Step {
             iteration: self.state.iterations,
             action: work.action.clone().or_else(command).unwrap_or_default(),
@@ -238,7 +253,7 @@ impl Run {
             failed: work.failed,
             goal_met: verdict.passed,
             detail: verdict.detail,
-            score: verdict.score,
+            score: trial.as_ref().map_or(verdict.score, |trial| trial.score),
             tokens: usage.tokens,
             cost_usd: usage.cost_usd(),
             // Whole microseconds are shorter to store, and read back exactly.
@@ -252,7 +267,8 @@ impl Run {
             escalate: work.question.clone(),
             tests: verdict.tests.map(|tests| tests.counts),
             files: work.files.clone(),
-            verified: work.audit.as_ref().filter(|_| work.passed()).map(|audit| audit.tree.clone()),
+            verified: work.audit.as_ref().filter(|_| stays).map(|audit| audit.tree.clone()),
+            trial: trial.map(Box::new),
         }
     }
 }

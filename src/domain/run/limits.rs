@@ -106,6 +106,15 @@ impl Run {
                 .then(|| format!("one step used too many tokens ({}/{limit})", streaks.last_step_tokens)),
             // It pauses instead of stopping, and only if nothing else fires.
             Condition::EscalateAfter(_) => None,
+            Condition::Patience(On(limit)) => {
+                let steps = self.state.search.as_ref().filter(|_| !self.state.work.sent_back)?.steps_without_gain;
+                (steps >= limit.get()).then(|| format!("no gain in {steps} steps in a row"))
+            }
+            Condition::MaxEpisodes(_)
+            | Condition::RubricThreshold(_)
+            | Condition::ScorePlateau(_)
+            | Condition::ReflectionBudget(_)
+            | Condition::EvaluatorUpdateBudget(_) => self.state.learning.as_ref()?.standing.fires(condition),
             Condition::MaxIterations(Off)
             | Condition::ActFailures(Off)
             | Condition::Stalled(Off)
@@ -113,6 +122,7 @@ impl Run {
             | Condition::CostBudget(Off)
             | Condition::Timeout(Off)
             | Condition::NoProgress(Off)
+            | Condition::Patience(Off)
             | Condition::StepTokens(Off) => None,
         }
     }

@@ -13,9 +13,14 @@ mod advance;
 mod answer;
 mod calls;
 mod control;
+mod episode;
 mod judge;
+mod layers;
 mod limits;
+mod optimize;
 mod pace;
+mod reflection;
+mod reflexion;
 mod restore;
 mod state;
 mod task;
@@ -31,12 +36,15 @@ pub use self::absorb::Done;
 pub use self::advance::{FilesTask, Next, WORTH_SAVING};
 pub use self::calls::{CallPlan, Callee};
 pub use self::control::Resume;
+pub use self::episode::{EpisodeReport, Heritage, Parentage, episode_id, outer_id};
+pub use self::layers::{LayerDone, LayerTask, Readiness};
 pub use self::pace::{Pace, Spike};
 pub use self::state::{Baseline, Ending, Intent, State, Status};
 pub use self::task::{Assignment, CONFLICT, Landing, Report, UNTIL};
 pub use self::work::{Purpose, Stage, Verdict, Work};
 use super::decision::{Decision, DecisionKind, DecisionStatus};
 use super::event::{By, End, Entry, Event, GateStatus, Warning};
+use super::reflexion::Deposit;
 use super::spec::{Spec, Stop};
 use super::time::{Period, Time};
 use super::usage::Usage;
@@ -77,6 +85,9 @@ pub struct Origin {
     /// Set when it is an attempt at a queue's task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<Assignment>,
+    /// Set when it is an episode of another run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub episode: Option<Parentage>,
 }
 
 /// All that one commit must write for one run.
@@ -88,6 +99,7 @@ pub struct Changes {
     pub wakes: Vec<NewWake>,
     /// The paths of decisions that no longer need anyone's attention.
     pub settled: Vec<String>,
+    pub deposit: Option<Deposit>,
 }
 
 #[derive(Debug)]
@@ -168,6 +180,10 @@ impl Run {
 
     /// What it cannot share with another running run: its concurrency key, and the folder it works in.
     pub fn turns(&self) -> [Option<String>; 2] {
+        if self.origin.episode.is_some() {
+            // Its outer run holds them.
+            return [None, None];
+        }
         let folder = self.spec.workdir.as_ref().filter(|_| !self.spec.worktree);
         [self.spec.concurrency_key.clone(), folder.map(|folder| folder.to_string_lossy().into())]
     }
@@ -240,7 +256,7 @@ impl Run {
         self.replay(&entry);
         match entry.event {
             Event::Progress(_) => self.unsaved = None,
-            Event::Step(_) | Event::Check(_) => (self.unsaved, self.cache.prompt) = (None, None),
+            Event::Step(_) | Event::Check(_) | Event::EpisodeEnd(_) => (self.unsaved, self.cache.prompt) = (None, None),
             Event::Gate(_) | Event::Answer(_) | Event::GateStatus(_) => self.project_decision(was_pending),
             _ => {}
         }
@@ -249,6 +265,10 @@ impl Run {
 
     fn project_decision(&mut self, was_pending: bool) {
         let Some(decision) = self.state.decision.as_deref() else { return };
+        if decision.is_pending() && self.origin.episode.is_some() {
+            // Its outer run will ask.
+            return;
+        }
         if decision.is_pending() {
             self.changes.wakes.extend(wake::decision_request(decision, &self.spec.notify, &self.spec.labels));
         } else if was_pending {
@@ -259,13 +279,17 @@ impl Run {
     }
 
     /// Pauses the run on a new decision, unless it was cancelled while the call that raised it ran.
-    fn ask(&mut self, kind: DecisionKind, action: Arc<Value>, reason: String, context: Value, now: Time) {
+    fn ask(&mut self, kind: DecisionKind, action: Arc<Value>, reason: String, mut context: Value, now: Time) {
         if let Some(cancel) = self.state.requested.clone().filter(|requested| requested.intent >= Intent::Cancel) {
             return self.cancel_for(&cancel.by, now);
         }
-        let n = if kind == DecisionKind::Action { self.state.iterations } else { self.state.asked(kind) };
+        let earlier = self.origin.episode.as_ref().map_or(0, |parentage| parentage.iterations_before);
+        let n = if kind == DecisionKind::Action { earlier + self.state.iterations } else { self.state.asked(kind) };
         let mut decision = Decision::open(kind, n, action, reason, now);
-        decision.run_id = Some(self.id().into());
+        decision.run_id = Some(outer_id(self.id()).into());
+        if let Some(parentage) = &self.origin.episode {
+            context["episode"] = json!(parentage.episode);
+        }
         decision.context = Arc::new(context);
         if matches!(kind, DecisionKind::Action | DecisionKind::ToolCall) {
             decision.expires_at = self.spec.gate.expires.map(|period| now + period.0);
@@ -287,8 +311,12 @@ impl Run {
 
     fn end(&mut self, ending: Ending, now: Time) {
         self.save_work(now);
+        self.end_reflexion(&ending, now);
         let (iterations, usage) = (self.state.iterations, self.usage());
         let end = End { ending, iterations, tokens_used: usage.tokens, cost_usd: usage.cost_usd() };
+        if self.origin.episode.is_some() {
+            return self.record(Event::End(end), now);
+        }
         let (spec, id, serial) = (&self.spec, &*self.origin.id, self.seq + 1);
         let cause = |kind, payload| Cause {
             kind,

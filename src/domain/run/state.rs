@@ -12,6 +12,8 @@ use crate::domain::checks::TestReport;
 use crate::domain::decision::{Decision, DecisionKind, DecisionStatus};
 use crate::domain::event::{Check, Event, Requested};
 use crate::domain::files::{ActChange, Place};
+use crate::domain::optimize::Search;
+use crate::domain::reflexion::{Learning, Signal};
 use crate::domain::spec::{Spec, Stop};
 use crate::domain::step::Step;
 use crate::domain::text;
@@ -144,6 +146,16 @@ pub struct State {
     /// The checkpoint of the files as the last passing verify left them.
     pub verified: Option<String>,
 
+    /// Of a run of episodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learning: Option<Box<Learning>>,
+    /// Of an episode: what its last verify said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Signal>,
+    /// Of an optimization, once its baseline is measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<Box<Search>>,
+
     pub work: Work,
 }
 
@@ -151,9 +163,11 @@ impl State {
     pub const MAX_WARNINGS: usize = 20;
     const KEPT_GUIDANCE: usize = 20;
     const KEPT_ATTEMPTS: usize = 5;
+    /// An optimization is told more, so that it does not try a reverted idea again.
+    const KEPT_TRIALS: usize = 30;
 
     pub fn stop<'a>(&'a self, spec: &'a Spec) -> &'a Stop {
-        self.limits.as_ref().unwrap_or(&spec.stop)
+        self.limits.as_ref().unwrap_or(spec.limits())
     }
 
     /// How many decisions of this kind have opened.
@@ -169,7 +183,8 @@ impl State {
                 self.owner = Some(claim.node.clone());
             }
             Event::Release(release) => {
-                self.interruptions += u32::from(release.crashed);
+                // An episode counts its own.
+                self.interruptions += u32::from(release.crashed && self.work.stage != Stage::Episode);
                 self.queue(at);
             }
             Event::Progress(work) => self.work.clone_from(work),
@@ -208,6 +223,15 @@ impl State {
             Event::Limits(stop) => self.limits = Some(stop.clone()),
             Event::Wait(wait) => self.become_idle(Status::Waiting, Some(wait.until), Some(wait.reason.clone())),
             Event::Warning(warning) => self.warnings.push(warning.text.clone()),
+            Event::ReflexionBegin(begin) => {
+                self.learning = Some(Box::new(Learning { evaluator: begin.evaluator.clone(), ..Learning::default() }));
+            }
+            // The work and `episode_end` hold what follows from these.
+            Event::EpisodeBegin(_) | Event::LessonDecision(_) | Event::ReflexionEnd(_) => {}
+            Event::EpisodeEnd(end) => self.apply_episode_end(spec, end),
+            Event::EpochBoundary(boundary) => self.learning.iter_mut().for_each(|learning| learning.cross(boundary)),
+            Event::Inherit(heritage) => self.inherit(heritage),
+            Event::Measured(baseline) => self.apply_measured(baseline),
             Event::End(end) => {
                 self.become_idle(end.ending.status, None, Some(end.ending.reason.clone()));
                 (self.stopped_by, self.ended_at, self.requested) = (end.ending.stop.clone(), Some(at), None);
@@ -239,6 +263,7 @@ impl State {
             // A streak that stopped the run would stop it again before it could do anything.
             self.streaks.forgive();
             self.revived_at = Some(at);
+            self.search.iter_mut().for_each(|search| search.steps_without_gain = 0);
             (self.stopped_by, self.ended_at, self.interruptions) = (None, None, 0);
         }
         (self.requested, self.pace.not_before, self.attended_at) = (None, None, Some(at));
@@ -270,17 +295,24 @@ impl State {
         if !step.unbacked || step.detail.is_some() {
             self.last_check = Some((step.detail.clone().unwrap_or_default(), step.goal_met));
         }
-        if step.files.is_some() {
+        if step.files.is_some() && step.trial.as_ref().is_none_or(|trial| trial.kept) {
             self.files.clone_from(&step.files);
         }
-        push_bounded(&mut self.attempts, attempt_line(step), Self::KEPT_ATTEMPTS);
+        let remembered = if step.trial.is_some() { Self::KEPT_TRIALS } else { Self::KEPT_ATTEMPTS };
+        push_bounded(&mut self.attempts, attempt_line(step), remembered);
+        if let Some(signal) = self.signal.as_ref().and_then(|_| Signal::of(step)) {
+            self.signal = Some(signal);
+        }
+        if let (Some(search), Some(trial)) = (&mut self.search, &step.trial) {
+            search.count(step, trial);
+        }
         self.iterations += 1;
         self.verified.clone_from(&step.verified);
         self.last_step = Some(step.clone());
-        self.close_work(step.usage(), step.duration, step.goal_met);
+        self.close_work(step.usage(), step.duration, step.goal_met && step.trial.is_none());
     }
 
-    fn close_work(&mut self, usage: Usage, duration: Period, passed: bool) {
+    pub(super) fn close_work(&mut self, usage: Usage, duration: Period, passed: bool) {
         self.usage += usage;
         self.elapsed.0 += duration.0;
         (self.decision, self.interruptions) = (None, 0);
@@ -306,6 +338,10 @@ fn attempt_line(step: &Step) -> String {
     let said = step.observation.get("output").unwrap_or(&step.observation);
     if !said.is_null() && said != "" {
         _ = write!(line, ": {}", text::one_line(text::tail(text::of_value(said).trim_end(), 200), 200));
+    }
+    if let Some(trial) = step.trial.as_ref().filter(|_| step.goal_met) {
+        _ = write!(line, " → {}: {}", trial.outcome(), text::one_line(&trial.reason, 300));
+        return line;
     }
     line.push_str(if step.goal_met { " → passed" } else { " → not passed" });
     if let Some(detail) = &step.detail {

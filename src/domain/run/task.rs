@@ -120,7 +120,10 @@ impl Run {
 
     /// The queue's end time, unless a person has let the run go on since.
     pub(super) fn deadline(&self) -> Option<Time> {
-        self.origin.task.as_ref()?.ends_at.filter(|end| self.state.attended_at.is_none_or(|at| at < *end))
+        let of_episode = self.origin.episode.as_ref().and_then(|parentage| parentage.ends_at);
+        of_episode
+            .or_else(|| self.origin.task.as_ref()?.ends_at)
+            .filter(|end| self.state.attended_at.is_none_or(|at| at < *end))
     }
 
     /// How long an act may take.

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Ending;
+use super::optimize::TrialWork;
+use super::reflexion::EpisodeWork;
 use crate::domain::call::{CallFate, HeldCall};
 use crate::domain::checks::TestReport;
 use crate::domain::files::{ActChange, Audit, Sealed};
@@ -41,7 +43,13 @@ words! {
         Review = "review",
         /// See that the review left the files as they passed.
         ConfirmReview = "confirm_review",
+        /// Under `optimize`: compare the step with the best state.
+        Measure = "measure",
         Record = "record",
+        /// Under `reflexion`: an episode is under way.
+        Episode = "episode",
+        /// Under `reflexion`: evaluate the episode, draw its lesson, and close an epoch.
+        Reflect = "reflect",
         Passed = "passed",
         /// A person approved finish; see that the files are still those that passed.
         ConfirmFinish = "confirm_finish",
@@ -132,6 +140,10 @@ sparse! {
         pub question: Option<String>,
         /// The lessons page has this step's line.
         pub noted: bool,
+        pub episode: Option<Box<EpisodeWork>>,
+        pub trial: Option<Box<TrialWork>>,
+        /// A person has asked for this iteration after a pass.
+        pub sent_back: bool,
         pub sealed: Option<Arc<Sealed>>,
         /// The branch of its task's queue holds the result.
         pub landed: bool,
@@ -151,7 +163,8 @@ impl Work {
     }
 
     pub fn usage(&self) -> Usage {
-        self.spent + self.in_flight
+        let own = self.spent + self.in_flight;
+        self.episode.as_ref().and_then(|episode| episode.report.as_ref()).map_or(own, |report| own + report.usage)
     }
 
     /// Starts a verify that is no step, keeping what was spent.

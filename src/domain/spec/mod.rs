@@ -19,6 +19,8 @@ pub use self::hook::*;
 pub use self::stop::{Condition, NoProgress, Stop};
 pub use self::validate::{OWN_SECRETS, check_passed_name};
 use super::input::Invalid;
+use super::optimize::Optimize;
+use super::reflexion::Reflexion;
 use super::time::Period;
 
 /// What a run is to do.
@@ -123,6 +125,11 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub lessons_page: Option<PathBuf>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reflexion: Option<Box<Reflexion>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub optimize: Option<Box<Optimize>>,
 }
 
 /// What waits for a person.
@@ -176,7 +183,9 @@ pub struct Sandbox {
 impl Spec {
     /// Validates the spec and fills in its defaults.
     pub fn freeze(mut self) -> Result<Spec, Invalid> {
+        self.worktree |= self.optimize.is_some() && self.workdir.is_some();
         self.validate()?;
+        self.fill_layer_defaults();
         let on = |limit| OrOff::On(NonZeroU32::new(limit).expect("defaults are above 0"));
         let on_wide = |limit| OrOff::On(NonZeroU64::new(limit).expect("defaults are above 0"));
         self.stop.set_default(Condition::MaxIterations(on_wide(10)));
@@ -194,6 +203,30 @@ impl Spec {
         Ok(self)
     }
 
+    fn fill_layer_defaults(&mut self) {
+        if let Some(reflexion) = &mut self.reflexion {
+            reflexion.fill_defaults();
+            // A baseline would have no task as its input, so it would say nothing of them.
+            if !reflexion.tasks.is_empty() {
+                self.verify_first.get_or_insert(false);
+            }
+        }
+        if let Some(optimize) = &self.optimize {
+            self.stop.set_default(Condition::Patience(OrOff::On(optimize.patience)));
+            // Every revert brings the files to a state that they have been in.
+            self.stop.set_default(Condition::Stalled(OrOff::Off));
+        }
+    }
+
+    /// The limits of a run of this spec. With `reflexion`, `stop` is for each episode.
+    pub fn limits(&self) -> &Stop {
+        self.reflexion.as_ref().map_or(&self.stop, |reflexion| &reflexion.stop)
+    }
+
+    pub fn limits_mut(&mut self) -> &mut Stop {
+        self.reflexion.as_mut().map_or(&mut self.stop, |reflexion| &mut reflexion.stop)
+    }
+
     /// The rungs of the ladder.
     pub fn acts(&self) -> &[Hook] {
         self.act.as_deref().unwrap_or_default()
@@ -206,8 +239,10 @@ impl Spec {
             ("review", self.review.as_ref().and_then(OrOff::on)),
             ("finish", self.finish.as_ref()),
             ("setup", self.setup.as_ref()),
+            ("optimize.measure", self.optimize.as_ref().map(|optimize| &optimize.measure)),
         ];
         let lists = self.verify.iter().map(|hook| ("verify", hook)).chain(self.acts().iter().map(|hook| ("act", hook)));
+        let lists = lists.chain(self.reflexion.iter().flat_map(|reflexion| reflexion.hooks()));
         lists.chain(singles.into_iter().filter_map(|(field, hook)| Some((field, hook?))))
     }
 
@@ -232,6 +267,8 @@ impl Spec {
         };
         let lists = spec.verify.iter_mut().chain(spec.act.as_deref_mut().unwrap_or_default());
         lists.chain(review).chain(&mut spec.gather).chain(&mut spec.finish).chain(&mut spec.setup).for_each(Hook::mask);
+        spec.reflexion.iter_mut().flat_map(|reflexion| reflexion.hooks_mut()).for_each(Hook::mask);
+        spec.optimize.iter_mut().for_each(|optimize| optimize.measure.mask());
         for (name, value) in &mut spec.env {
             if names_a_secret(name) {
                 *value = MASK.into();

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::forms::{FlagOr, OrOff};
 use crate::domain::input::{Invalid, require};
+use crate::domain::reflexion::{Plateau, Threshold};
 use crate::domain::time::Period;
 
 /// Declares each condition once: its key, its value and its documentation.
@@ -89,6 +90,29 @@ conditions! {
     StepTokens(step_tokens: NonZeroU64 as FlagOr<u64>),
     /// Ask a person whether to go on, every this many iterations.
     EscalateAfter(escalate_after: NonZeroU64 as FlagOr<u64>),
+    /// Under `optimize`: this many steps in a row without a gain. Default: `optimize.patience`.
+    Patience(patience: NonZeroU32 as FlagOr<u32>),
+    /// In `reflexion.stop`: this many episodes. Default: 5; it cannot be turned off.
+    MaxEpisodes(max_episodes: NonZeroU64 as u64),
+    /// In `reflexion.stop`: the scores at which the run has succeeded. Default: one score of 1.
+    RubricThreshold(rubric_threshold: Threshold as FlagOr<Threshold>),
+    /// In `reflexion.stop`: the best score has stopped rising.
+    ScorePlateau(score_plateau: Plateau as FlagOr<Plateau>),
+    /// In `reflexion.stop`: this many lessons stored.
+    ReflectionBudget(reflection_budget: NonZeroU64 as FlagOr<u64>),
+    /// In `reflexion.stop`: this many rubrics proposed.
+    EvaluatorUpdateBudget(evaluator_update_budget: NonZeroU64 as FlagOr<u64>),
+}
+
+impl Condition {
+    /// Whether it belongs in `reflexion.stop` alone.
+    pub fn counts_episodes(&self) -> bool {
+        use Condition::{EvaluatorUpdateBudget, MaxEpisodes, ReflectionBudget, RubricThreshold, ScorePlateau};
+        matches!(
+            self,
+            MaxEpisodes(_) | RubricThreshold(_) | ScorePlateau(_) | ReflectionBudget(_) | EvaluatorUpdateBudget(_)
+        )
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -26,6 +26,7 @@ impl Spec {
         self.validate_limits(&self.stop).map_err(|e| e.under("stop"))?;
         self.validate_gate().map_err(|e| e.under("gate"))?;
         self.validate_names()?;
+        self.validate_layers()?;
         self.validate_workspace()?;
         self.prompt
             .as_deref()
@@ -35,11 +36,32 @@ impl Spec {
     /// Checks limits that this spec is to run under.
     pub fn validate_limits(&self, stop: &Stop) -> Result<(), Invalid> {
         stop.validate()?;
+        for condition in &stop.0 {
+            require(
+                !condition.counts_episodes(),
+                condition.key(),
+                "counts episodes, so it belongs in `reflexion.stop`",
+            )?;
+        }
+        require(stop.patience().is_none() || self.optimize.is_some(), "patience", "needs `optimize`")?;
+        require(
+            stop.stalled().is_none() || self.optimize.is_none(),
+            "stalled",
+            "is off under `optimize`; use `patience`",
+        )?;
         require(
             stop.stalled().is_none() || self.workdir.is_some(),
             "stalled",
             "compares files, so it needs a `workdir`",
         )
+    }
+
+    fn validate_layers(&self) -> Result<(), Invalid> {
+        self.reflexion.iter().try_for_each(|reflexion| reflexion.validate().map_err(|e| e.under("reflexion")))?;
+        let Some(optimize) = &self.optimize else { return Ok(()) };
+        require(self.reflexion.is_none(), "optimize", "cannot be combined with `reflexion`; choose one")?;
+        require(self.workdir.is_some(), "optimize", "works in a worktree, so it needs a `workdir`")?;
+        optimize.validate().map_err(|e| e.under("optimize"))
     }
 
     fn validate_hooks(&self) -> Result<(), Invalid> {

@@ -35,12 +35,15 @@ pub fn reply(value: Value) -> CallEnd {
 impl World {
     pub fn new(spec: Value) -> World {
         let spec = from_value::<Spec>(spec).unwrap().freeze().unwrap();
-        let run = Run::begin(Origin { id: "r".into(), ..Origin::default() }, Arc::new(spec));
+        World::of(Run::begin(Origin { id: "r".into(), ..Origin::default() }, Arc::new(spec)))
+    }
+
+    pub fn of(run: Run) -> World {
         World { run, journal: Vec::new(), now: Time(0), commits: 0, crash_after: None, executions: Vec::new() }
     }
 
     /// The run that the journal alone gives.
-    fn folded(&self) -> Run {
+    pub fn folded(&self) -> Run {
         let mut run = Run::restore(self.run.origin.clone(), self.run.spec.clone(), State::default(), 0);
         self.journal.iter().for_each(|entry| run.replay(entry));
         run
