@@ -17,6 +17,7 @@ mod steps;
 mod tasks;
 pub mod tokens;
 mod wakes;
+pub mod work;
 
 use std::sync::Arc;
 
@@ -58,6 +59,7 @@ fn guarded() -> Routes {
         .merge(loops::routes())
         .merge(learning::routes())
         .merge(wakes::routes())
+        .merge(work::routes())
         .merge(recipients::routes())
         .merge(tokens::routes())
         .merge(audit::routes())

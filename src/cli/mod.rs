@@ -8,6 +8,7 @@ pub mod table;
 pub mod ask;
 mod attend;
 mod check;
+mod audit;
 pub mod client;
 mod decide;
 mod demo;
@@ -33,6 +34,8 @@ pub mod spec;
 mod steer;
 mod summary;
 mod wording;
+mod token;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -103,6 +106,12 @@ enum Command {
     Schema,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Answer the calls of a `worker` hook with a command
+    Worker(worker::Worker),
+    /// Print the admin token, or manage named ones
+    Token(token::Tokens),
+    /// Show who decided what, and what ran
+    Audit(audit::Audit),
 }
 
 impl Command {
@@ -133,6 +142,9 @@ impl Command {
             Command::Queue(command) => command.run(global).await,
             Command::Backup(command) => command.run(global).await,
             Command::Prune(command) => command.run(global).await,
+            Command::Worker(command) => command.run(global).await,
+            Command::Token(command) => command.run(global).await,
+            Command::Audit(command) => command.run(global).await,
         }
     }
 }

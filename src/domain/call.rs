@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use super::checks::TestReport;
 use super::input::{self, Invalid, require};
@@ -18,7 +19,7 @@ use super::usage::{Tokens, Usage};
 /// The most text that an observation or a detail keeps from a process.
 pub const KEPT_OUTPUT: usize = 16 << 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Setup,
@@ -61,30 +62,39 @@ impl Phase {
 }
 
 /// What a hook is told. Its size does not grow with the run's length.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = HookRequest)]
 pub struct Request {
+    #[schema(value_type = String)]
     pub run_id: Arc<str>,
     pub phase: Phase,
     /// Null for the baseline and for `setup`.
     pub iteration: Option<u64>,
     /// The same on every repeat of this call, and new after an edit.
     pub idempotency_key: String,
+    #[schema(value_type = Option<String>)]
     pub goal: Option<Arc<str>>,
+    #[schema(value_type = Value)]
     pub input: Arc<Value>,
+    #[schema(value_type = Value)]
     pub action: Arc<Value>,
+    #[schema(value_type = Value)]
     pub observation: Arc<Value>,
     pub previous: Option<Arc<Step>>,
+    #[schema(value_type = String)]
     pub lessons: Arc<str>,
     pub guidance: Arc<Vec<String>>,
     pub tokens_used: u64,
+    #[schema(value_type = f64)]
     pub elapsed: Period,
     /// What an outer loop adds, such as `episode`.
     #[serde(flatten)]
+    #[schema(ignore)]
     pub extra: Map<String, Value>,
 }
 
 /// What a hook answered. Which fields are required depends on the phase.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, expecting = "a JSON object")]
 pub struct Reply {
     /// `Some(null)` is a null action, which skips act.

@@ -15,6 +15,8 @@ pub mod gate;
 pub mod input;
 pub mod named;
 pub mod optimize;
+pub mod job;
+pub mod notice;
 pub mod prompt;
 pub mod queue;
 pub mod recipient;

@@ -11,11 +11,13 @@ mod follow;
 mod hosts;
 mod layer_effects;
 mod learning;
+mod jobs;
 mod lookout;
 mod loops;
 mod ownership;
 mod prune;
 mod queues;
+mod push;
 mod runs;
 mod scheduler;
 mod upkeep;
@@ -194,6 +196,8 @@ impl Engine {
         engine.background(upkeep::keep_tidy(engine.clone()));
         engine.background(scheduler::schedule(engine.clone()));
         tokio::spawn(lookout::keep_watch(engine.clone()));
+        engine.open_job_board().await;
+        engine.background(push::keep_pushing(engine.clone()));
         Ok(engine)
     }
 
@@ -219,6 +223,7 @@ impl Engine {
         self.tasks.close();
         let finished = tokio::time::timeout(self.config.grace, self.tasks.wait()).await.is_ok();
         self.out_of_grace.cancel();
+        self.push_last_wakes().await;
         if finished || tokio::time::timeout(LAST_CALL, self.tasks.wait()).await.is_ok() {
             self.store.close().await;
         }

@@ -14,11 +14,12 @@ mod shell;
 pub mod signature;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::Context;
 use serde_json::Value;
@@ -29,6 +30,7 @@ use self::client::Clients;
 use self::environment::Environments;
 use self::logs::{FileLogs, LogStore, Logs};
 use self::process::{Pool, Tree};
+pub use self::worker::JobBoard;
 use crate::domain::call::{Allowance, CallEnd, Continuation, Outcome, Reply, Request};
 use crate::domain::input::Invalid;
 use crate::domain::spec::{Hook, HookKind, Spec};
@@ -109,6 +111,7 @@ pub struct Hooks {
     environments: Environments,
     logs: Logs,
     clients: Clients,
+    board: OnceLock<Weak<dyn JobBoard>>,
 }
 
 impl Hooks {
@@ -121,6 +124,7 @@ impl Hooks {
             environments: Environments::of_this_process(),
             logs: Logs::new(Arc::new(FileLogs::in_data_folder(&data)), &data),
             clients: Clients::default(),
+            board: OnceLock::new(),
             data,
         })
     }
@@ -129,6 +133,11 @@ impl Hooks {
     #[must_use]
     pub fn with_log_store(self, store: Arc<dyn LogStore>) -> Hooks {
         Hooks { logs: Logs::new(store, &self.data), ..self }
+    }
+
+    /// Says where `worker` hooks post their calls. The first board stands.
+    pub fn use_job_board(&self, board: Weak<dyn JobBoard>) {
+        _ = self.board.set(board);
     }
 
     pub fn logs(&self) -> &Logs {
@@ -179,7 +188,7 @@ impl Hooks {
                 Box::pin(shell::call(self, call, tree, hook, command)).await.into()
             }
             HookKind::Agent(agent) => Box::pin(agents::call(self, call, hook, agent)).await,
-            HookKind::Worker(_) => CallEnd::Failed { error: "this build has no workers".into(), known: true }.into(),
+            HookKind::Worker(name) => Box::pin(worker::call(self, call, hook, name)).await.into(),
         }
     }
 }

@@ -11,6 +11,7 @@ mod claims;
 mod conn;
 mod decisions;
 mod hub;
+mod jobs;
 mod journal;
 mod keeping;
 mod loops;

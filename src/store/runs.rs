@@ -198,6 +198,7 @@ impl Tx {
             return Err(super::Error::Conflict);
         }
         self.delete_events(run.key).await?;
+        self.delete_jobs(vec![run.key]).await?;
         self.execute(sql!("DELETE FROM run_specs WHERE run = $1", run.key)).await?;
         self.execute(sql!("DELETE FROM decisions WHERE asker = $1", format!("runs/{}", run.id()))).await?;
         for (name, value) in &run.spec.labels {

@@ -8,7 +8,7 @@ use crate::domain::event::{By, Claim, Event, Guidance, Release, Requested};
 use crate::domain::input::{Invalid, require};
 use crate::domain::reflexion::Reflexion;
 use crate::domain::refusal::Refusal;
-use crate::domain::spec::Stop;
+use crate::domain::spec::{Hook, HookKind, Stop};
 use crate::domain::text;
 use crate::domain::time::Time;
 use crate::domain::usage::Usage;
@@ -46,12 +46,19 @@ impl Run {
         self.save_work(now);
         self.record(Event::Release(Release { crashed }), now);
         let keeps_crashing = self.state.interruptions >= MAX_INTERRUPTIONS;
-        if self.is_executing() && (keeps_crashing || !self.may_repeat_approved()) {
+        if self.is_executing() && (keeps_crashing || !self.may_take_up_approved()) {
             self.doubt(format!("loopgate stopped while it ran{caveat}"), now);
         }
         if !self.attend_to_people(now) && keeps_crashing && !self.state.work.approved {
             self.escalate(format!("this step was interrupted {MAX_INTERRUPTIONS} times, because loopgate died during it; try it again?"), now);
         }
+    }
+
+    /// Whether the approved call in flight may be made again by the run's next owner. A worker's
+    /// job is in the store, so the same call finds it there and does not repeat it.
+    pub(super) fn may_take_up_approved(&self) -> bool {
+        let is_a_job = |hook: &Hook| matches!(hook.kind, HookKind::Worker(_));
+        self.may_repeat_approved() || self.approved_callee().hooks(&self.spec).iter().all(is_a_job)
     }
 
     /// Whether the owner is to end the call in flight. Only a forced cancel ends an approved one.

@@ -1,0 +1,124 @@
+//! Named tokens, their scopes, and the audit export.
+
+use std::io::Read;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::support::{Api, Home, Reply, assert_has};
+use crate::wakes::gated;
+
+fn issue(admin: &Api, name: &str, scopes: &[&str]) -> Api {
+    admin.with_token(admin.post("/tokens", json!({"name": name, "scopes": scopes})).expect(201)["token"].as_str().unwrap())
+}
+
+/// The scopes besides `admin` that open a route. A route that is not named here reads or is for `admin`.
+fn opened_by(method: &Method, path: &str) -> &'static [&'static str] {
+    let parts: Vec<&str> = path.split('/').skip(1).collect();
+    match (method.as_str(), parts.as_slice()) {
+        (_, ["tokens" | "recipients", ..]) => &[],
+        ("GET", ["wakes", ..]) => &["read", "wakes"],
+        (_, ["wakes", ..]) => &["wakes"],
+        (_, ["work", ..]) => &["work"],
+        ("GET", _) | (_, ["triage"]) => &["read"],
+        ("POST", ["loops", _, "runs"]) => &["start"],
+        ("POST", [.., "decisions", _] | [.., "cancel" | "pause" | "resume" | "guidance" | "retry"]) => &["decide"],
+        _ => &[],
+    }
+}
+
+/// The least that fits a schema, so that a request gets as far as the check of its scope.
+fn least(schema: &Value, document: &Value) -> Value {
+    if let Some(target) = schema["$ref"].as_str() {
+        return least(document.pointer(&target[1..]).unwrap(), document);
+    }
+    if let Some(first) = schema["oneOf"].get(0).or(schema["allOf"].get(0)) {
+        return least(first, document);
+    }
+    match (schema["enum"].get(0), schema["type"].as_str()) {
+        (Some(word), _) => word.clone(),
+        (_, Some("string")) => json!("true"),
+        (_, Some("integer" | "number")) => json!(1),
+        (_, Some("array")) => json!([]),
+        _ => {
+            let required = schema["required"].as_array().into_iter().flatten().map(|name| name.as_str().unwrap());
+            required.map(|name| (name, least(&schema["properties"][name], document))).collect()
+        }
+    }
+}
+
+#[test]
+fn every_route_asks_for_a_token_and_for_its_scope() {
+    let home = Home::new();
+    let server = home.serve();
+    server.run(json!({"id": "0", "verify": "true"}));
+    let holders = ["read", "start", "decide", "wakes", "work"].map(|scope| (scope, issue(&server, scope, &[scope])));
+    let (document, placeholder) = (server.get("/openapi.json").json, regex::Regex::new(r"\{\w+\}").unwrap());
+    let (mut routes, mut faults) = (0, Vec::new());
+    for (path, operations) in document["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/healthz") {
+        for (method, operation) in operations.as_object().unwrap() {
+            let method: Method = method.to_uppercase().parse().unwrap();
+            let target = placeholder.replace_all(path, "0");
+            let body = least(&operation["requestBody"]["content"]["application/json"]["schema"], &document);
+            Reply::of(server.anonymous(method.clone(), &target).json(&body)).expect(401);
+            for (scope, holder) in &holders {
+                let reply = Reply::of(holder.request(method.clone(), &target).json(&body));
+                if (reply.status == 403) == opened_by(&method, path).contains(scope) {
+                    faults.push(format!("{method} {path} with `{scope}`: {} {:.200}", reply.status, reply.text));
+                }
+            }
+            routes += 1;
+        }
+    }
+    assert!(routes > 30 && faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn a_token_is_stored_as_a_hash_and_revoking_it_ends_its_streams_on_every_server() {
+    let home = Home::new();
+    let (server, other) = (home.serve(), home.serve());
+    for name in ["admin", "Admin", "local:tester"] {
+        server.post("/tokens", json!({"name": name, "scopes": ["read"]})).expect(422);
+    }
+    let created = home.cli(&["token", "create", "viewer", "--scope", "read,wakes"]);
+    let viewer = other.with_token(str::from_utf8(&created.stdout).unwrap().trim());
+    server.post("/tokens", json!({"name": "viewer", "scopes": ["admin"]})).expect(409);
+    let listed = String::from_utf8(home.cli(&["token", "ls"]).stdout).unwrap();
+    assert!(listed.contains("read,wakes") && listed.contains("local:tester") && !listed.contains(&viewer.token));
+    assert_eq!(home.sh(&format!("grep -rl {} {} || true", viewer.token, home.data().display())), "");
+    let in_hook = home.loopgate().env("LOOPGATE_RUN_ID", "r").arg("token").output().unwrap();
+    assert!(!in_hook.status.success() && in_hook.stdout.is_empty());
+
+    let run = server.run(gated("deploy", json!("ops")));
+    let events = viewer.request(Method::GET, &format!("/runs/{}/events", run["id"].as_str().unwrap()));
+    let mut stream = events.header("accept", "text/event-stream").send().unwrap().error_for_status().unwrap();
+    assert!(home.cli(&["token", "revoke", "viewer"]).status.success());
+    viewer.get("/runs").expect(401);
+    stream.read_to_end(&mut Vec::new()).unwrap();
+}
+
+#[test]
+fn the_audit_says_who_approved_what_and_what_ran() {
+    let home = Home::new();
+    let server = home.serve();
+    let reviewer = issue(&server, "reviewer", &["read", "decide"]);
+    let mut spec = gated("=deploy()", json!("ops"));
+    spec["act"] = json!("cat");
+    server.run(spec.clone());
+    reviewer.answer(&server.run(spec.clone()), "edit", json!("canary"));
+    server.answer(&server.run(spec), "reject", Value::Null);
+
+    let page = server.get("/audit?limit=1").expect(200);
+    let edited = json!({"decided_by": "reviewer", "action": "=deploy()", "ran": "canary", "hook": "cat", "status": "executed"});
+    assert_has(&page["items"], json!([edited]));
+    assert!(page["items"][0]["outcome"].to_string().contains("canary"), "{page}");
+    let rest = server.items(&format!("/audit?after={}", page["next"].as_str().unwrap()));
+    assert_has(&rest.into(), json!([{"decided_by": "admin", "decision": "reject", "ran": null}]));
+    assert!(server.items("/audit?until=2001-01-01T00:00:00Z").is_empty());
+
+    let sheet = home.cli(&["audit", "--csv", "--since", "1d"]).stdout;
+    let rows: Vec<std::collections::HashMap<String, String>> = csv::Reader::from_reader(&*sheet).deserialize().map(Result::unwrap).collect();
+    assert_has(&json!(rows), json!([{"decided_by": "reviewer", "action": "'=deploy()"}, {"ran": ""}]));
+    assert_eq!(server.get("/audit?format=csv&limit=1").text.as_bytes(), sheet);
+    assert!(String::from_utf8(home.cli(&["audit"]).stdout).unwrap().contains("canary"));
+}
