@@ -7,8 +7,8 @@ pub mod table;
 
 pub mod ask;
 mod attend;
-mod check;
 mod audit;
+mod check;
 pub mod client;
 mod decide;
 mod demo;
@@ -33,8 +33,8 @@ mod signals;
 pub mod spec;
 mod steer;
 mod summary;
-mod wording;
 mod token;
+mod wording;
 mod worker;
 
 use std::process::ExitCode;

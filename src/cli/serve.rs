@@ -10,6 +10,7 @@ use axum::serve::ListenerExt;
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
+use url::Url;
 
 use super::Global;
 use super::signals::Signals;
@@ -25,8 +26,11 @@ pub struct Serve {
     #[arg(long, env = "LOOPGATE_LISTEN", default_value = "127.0.0.1:7700", value_name = "ADDRESS")]
     listen: String,
     /// A host name that clients use, besides loopback's
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, env = "LOOPGATE_ALLOW_HOST", value_delimiter = ',', value_parser = host_name, value_name = "NAME")]
     allow_host: Vec<String>,
+    /// Where people reach this server, for links; its host is allowed too
+    #[arg(long, env = "LOOPGATE_PUBLIC_URL", value_parser = public_url, value_name = "URL")]
+    public_url: Option<Url>,
     /// How long a shutdown waits for approved actions
     #[arg(long, default_value = "30s", value_name = "DURATION")]
     grace: Period,
@@ -63,9 +67,14 @@ impl Serve {
             ..global.config(Role::Server)?
         };
         let engine = Engine::start(config).await?;
-        engine.set_base_url(&format!("http://{address}")).await?;
+        let own_url = Url::parse(&format!("http://{}", reachable(address)))?;
+        engine.set_base_url(self.public_url.as_ref().unwrap_or(&own_url).as_str()).await?;
+        let own_hosts = self.public_url.iter().chain([&own_url]).filter_map(Url::host_str).map(String::from);
+        let allowed_hosts = self.allow_host.into_iter().chain(own_hosts).collect();
+        if !address.ip().is_loopback() && self.public_url.is_none() {
+            tracing::warn!("links will lead to {own_url}; give --public-url, and put a TLS proxy in front");
+        }
         self.retention.into_iter().for_each(|age| engine.retain_for(age.0));
-        let allowed_hosts = self.allow_host.iter().map(|host| host.to_ascii_lowercase()).collect();
         let access = Arc::new(Access { admin_token: auth::admin_token(&engine.config.data)?, allowed_hosts });
         let router = crate::api::served(engine.clone(), access, axum::Router::new());
 
@@ -73,7 +82,7 @@ impl Serve {
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         tokio::spawn(axum::serve(listener, router).into_future());
         say!("listening on http://{address}");
-        say!("try a first run:\n  {}", first_request(address, &engine.config.data));
+        say!("try a first run:\n  {}", first_request(reachable(address), &engine.config.data));
         signals.next().await;
         signals.exit_on_next();
         tracing::info!("shutting down once approved actions have finished; another signal exits at once");
@@ -82,11 +91,29 @@ impl Serve {
     }
 }
 
-/// A curl command that works as it stands. It names where the token is, since this output ends up in logs.
-fn first_request(mut address: SocketAddr, data: &Path) -> String {
+/// A host as the `Host` header has it, less the port.
+fn host_name(text: &str) -> Result<String, &'static str> {
+    let authority = text.trim().parse::<http::uri::Authority>().ok().filter(|_| !text.contains(['*', '@']));
+    authority.map(|authority| authority.host().to_ascii_lowercase()).ok_or("write one host, such as loops.example.com")
+}
+
+fn public_url(text: &str) -> Result<Url, &'static str> {
+    // The page's own links start at the root, so a path would lead nowhere.
+    let is_origin = |url: &Url| url.as_str() == format!("{}/", url.origin().ascii_serialization());
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_origin(url));
+    url.ok_or("write a scheme and a host with no path, such as https://loops.example.com")
+}
+
+/// An address of this machine at which a listener on `address` answers.
+fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
+    address
+}
+
+/// A curl command that works as it stands. It names where the token is, since this output ends up in logs.
+fn first_request(address: SocketAddr, data: &Path) -> String {
     let token = match std::env::var("LOOPGATE_TOKEN") {
         Ok(token) if !token.trim().is_empty() => "$LOOPGATE_TOKEN".into(),
         _ => format!("$(cat {})", quoted(&data.join("token").to_string_lossy())),

@@ -10,12 +10,12 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Global;
 use super::client::{self, Client, is_passing};
+use super::signals::Signals;
 use super::term::quoted;
 use crate::api::problem::Problem;
 use crate::api::work::{Job, JobClaim};
@@ -81,16 +81,13 @@ impl Worker {
             closing: CancellationToken::new(),
             quitting: CancellationToken::new(),
         };
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut signals = Signals::catch()?;
         let (closing, quitting) = (shift.closing.clone(), shift.quitting.clone());
         tokio::spawn(async move {
             for (stage, news) in
                 [(closing, "finishing the calls in hand; signal again to end them"), (quitting, "ending them")]
             {
-                tokio::select! {
-                    _ = terminate.recv() => {}
-                    _ = interrupt.recv() => {}
-                }
+                signals.next().await;
                 tell!("{news}");
                 stage.cancel();
             }

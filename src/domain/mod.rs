@@ -16,6 +16,7 @@ pub mod input;
 pub mod named;
 pub mod optimize;
 pub mod job;
+pub mod named;
 pub mod notice;
 pub mod prompt;
 pub mod queue;

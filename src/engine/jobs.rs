@@ -40,7 +40,7 @@ impl Engine {
     /// Tries until the store answers, or a shutdown begins.
     async fn persevere<T, F: Future<Output = store::Result<T>>>(&self, attempt: impl Fn() -> F) -> Option<T> {
         loop {
-            match attempt().await {
+            match store::retrying(&attempt).await {
                 Ok(value) => return Some(value),
                 Err(error) => tracing::warn!("a worker's job waits for the store: {error}"),
             }

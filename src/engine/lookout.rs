@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Engine, Result, now};
-use crate::store::{Sign, Topic};
+use crate::store::{self, Sign, Topic};
 
 /// Nothing announces that a lease has lapsed or that a retry is due.
 pub(super) const TICK: Duration = Duration::from_millis(250);
@@ -93,7 +93,7 @@ impl Engine {
     }
 
     /// Tries `take` whenever something is on offer, until it gets any, `patience` is used up or a shutdown begins.
-    pub(super) async fn take_offer<T, F: Future<Output = Result<Vec<T>>>>(
+    pub(super) async fn take_offer<T, F: Future<Output = store::Result<Vec<T>>>>(
         &self,
         (offer, name): (Sign, &str),
         patience: Duration,
@@ -102,7 +102,7 @@ impl Engine {
         let (post, deadline) = (self.lookout.post(offer, name), tokio::time::Instant::now() + patience);
         loop {
             // Reading first spares the write lock.
-            let taken = if self.shows(offer, name).await? { take().await? } else { Vec::new() };
+            let taken = if self.shows(offer, name).await? { store::retrying(&take).await? } else { Vec::new() };
             if !taken.is_empty() {
                 post.bell.takers.notify_one();
                 return Ok(taken);

@@ -16,8 +16,8 @@ mod lookout;
 mod loops;
 mod ownership;
 mod prune;
-mod queues;
 mod push;
+mod queues;
 mod runs;
 mod scheduler;
 mod upkeep;
@@ -186,6 +186,7 @@ impl Engine {
         });
         let relay = engine.clone();
         tokio::spawn(async move { relay.out_of_grace.run_until_cancelled(relay.store.stay_in_touch()).await });
+        engine.open_job_board().await;
         if engine.config.role != Role::Server {
             // A command reports at once, and must not show a dead process's run as running. It can still read a full disk.
             engine.tidy().await.unwrap_or_else(|error| tracing::warn!("{error}"));
@@ -196,7 +197,6 @@ impl Engine {
         engine.background(upkeep::keep_tidy(engine.clone()));
         engine.background(scheduler::schedule(engine.clone()));
         tokio::spawn(lookout::keep_watch(engine.clone()));
-        engine.open_job_board().await;
         engine.background(push::keep_pushing(engine.clone()));
         Ok(engine)
     }

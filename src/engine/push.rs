@@ -16,7 +16,7 @@ use crate::domain::time::Period;
 use crate::domain::wake::{Attempt, Wake};
 use crate::hooks::client::{Connection, describe, retry_after};
 use crate::hooks::signature;
-use crate::store::{Claim, Sign, Topic};
+use crate::store::{Claim, Sign, Topic, retrying};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LEASE: Duration = Duration::from_secs(15);
@@ -162,9 +162,12 @@ impl Engine {
         };
         wake.attempts.push(attempt);
         wake.attempts.drain(..wake.attempts.len().saturating_sub(ATTEMPTS_KEPT));
-        let mut tx = self.store.begin().await?;
-        tx.record_push(&wake, now()).await?;
-        tx.commit().await?;
+        let record = || async {
+            let mut tx = self.store.begin().await?;
+            tx.record_push(&wake, now()).await?;
+            tx.commit().await
+        };
+        retrying(record).await?;
         Ok(rest)
     }
 

@@ -9,7 +9,9 @@ use crate::support::{Api, Home, Reply, assert_has};
 use crate::wakes::gated;
 
 fn issue(admin: &Api, name: &str, scopes: &[&str]) -> Api {
-    admin.with_token(admin.post("/tokens", json!({"name": name, "scopes": scopes})).expect(201)["token"].as_str().unwrap())
+    admin.with_token(
+        admin.post("/tokens", json!({"name": name, "scopes": scopes})).expect(201)["token"].as_str().unwrap(),
+    )
 }
 
 /// The scopes besides `admin` that open a route. A route that is not named here reads or is for `admin`.
@@ -109,7 +111,8 @@ fn the_audit_says_who_approved_what_and_what_ran() {
     server.answer(&server.run(spec), "reject", Value::Null);
 
     let page = server.get("/audit?limit=1").expect(200);
-    let edited = json!({"decided_by": "reviewer", "action": "=deploy()", "ran": "canary", "hook": "cat", "status": "executed"});
+    let edited =
+        json!({"decided_by": "reviewer", "action": "=deploy()", "ran": "canary", "hook": "cat", "status": "executed"});
     assert_has(&page["items"], json!([edited]));
     assert!(page["items"][0]["outcome"].to_string().contains("canary"), "{page}");
     let rest = server.items(&format!("/audit?after={}", page["next"].as_str().unwrap()));
@@ -117,8 +120,39 @@ fn the_audit_says_who_approved_what_and_what_ran() {
     assert!(server.items("/audit?until=2001-01-01T00:00:00Z").is_empty());
 
     let sheet = home.cli(&["audit", "--csv", "--since", "1d"]).stdout;
-    let rows: Vec<std::collections::HashMap<String, String>> = csv::Reader::from_reader(&*sheet).deserialize().map(Result::unwrap).collect();
+    let rows: Vec<std::collections::HashMap<String, String>> =
+        csv::Reader::from_reader(&*sheet).deserialize().map(Result::unwrap).collect();
     assert_has(&json!(rows), json!([{"decided_by": "reviewer", "action": "'=deploy()"}, {"ran": ""}]));
     assert_eq!(server.get("/audit?format=csv&limit=1").text.as_bytes(), sheet);
     assert!(String::from_utf8(home.cli(&["audit"]).stdout).unwrap().contains("canary"));
+}
+
+#[test]
+fn a_start_token_starts_named_loops_and_follows_only_its_own_runs() {
+    let home = Home::new();
+    let server = home.serve();
+    server.put("/loops/ship", json!({"spec": gated("deploy", json!("ops"))})).expect(201);
+    let (ci, other) = (issue(&server, "ci", &["start"]), issue(&server, "other", &["start"]));
+    ci.post("/loops/ship/runs", json!({"id": "mine"})).expect(201);
+    ci.post("/loops/ship/runs", json!({"act": "true"})).expect(422);
+    assert_eq!(ci.rest("mine")["status"], "paused");
+    for part in ["", "/steps", "/events", "/decisions"] {
+        ci.get(&format!("/runs/mine{part}")).expect(200);
+        other.get(&format!("/runs/mine{part}")).expect(403);
+    }
+    other.post("/loops/ship/runs", json!({"id": "mine"})).expect(403);
+    ci.decide("mine", "gate-0", "approve", Value::Null).expect(403);
+}
+
+#[test]
+fn a_public_url_leads_the_links_and_its_host_is_allowed() {
+    let home = Home::new();
+    let server = home.serve_with(|serve| {
+        serve.args(["--public-url", "https://loops.example.com/", "--allow-host", "Inner.example.com:7700"]);
+    });
+    server.run(json!({"id": "r", "verify": "true"}));
+    assert_eq!(server.items("/wakes")[0]["payload"]["url"], "https://loops.example.com/ui/runs/r");
+    for (host, status) in [("loops.example.com", 200), ("inner.example.com", 200), ("example.com", 403)] {
+        Reply::of(server.request(Method::GET, "/runs").header("host", host)).expect(status);
+    }
 }

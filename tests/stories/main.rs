@@ -1,5 +1,6 @@
 //! Users' stories, told against the real binary.
 
+mod access;
 mod agents;
 mod api;
 mod checks;
@@ -7,9 +8,12 @@ mod cli;
 mod faults;
 mod keeping;
 mod learning;
+mod pushes;
 mod queues;
 mod runs;
 mod support;
 mod telemetry;
 mod vectors;
+mod wakes;
+mod workers;
 mod workspaces;

@@ -24,7 +24,9 @@ fn first(mock: &Mock, path: &str) -> Received {
 
 #[track_caller]
 fn delivered(api: &Api, id: &str) -> Value {
-    eventually("it is delivered", || Some(api.get(&format!("/wakes/{id}")).json).filter(|wake| wake["status"] == "delivered"))
+    eventually("it is delivered", || {
+        Some(api.get(&format!("/wakes/{id}")).json).filter(|wake| wake["status"] == "delivered")
+    })
 }
 
 #[test]
@@ -50,7 +52,8 @@ fn pushes_and_http_hooks_are_signed_and_no_secret_is_shown() {
 fn a_wake_outlasts_a_receiver_that_is_down_and_a_restart_and_can_be_pulled_meanwhile() {
     let (home, is_up) = (Home::new(), Arc::new(AtomicBool::new(false)));
     let switch = is_up.clone();
-    let mock = Mock::start(move |_| if switch.load(Ordering::SeqCst) { StatusCode::OK } else { StatusCode::BAD_GATEWAY });
+    let mock =
+        Mock::start(move |_| if switch.load(Ordering::SeqCst) { StatusCode::OK } else { StatusCode::BAD_GATEWAY });
     let server = home.serve();
     server.put("/recipients/ops", json!({"url": format!("{}/in", mock.url), "secret": SECRET})).expect(200);
     server.run(gated("deploy", json!("ops")));
@@ -93,13 +96,17 @@ fn slack_and_ntfy_link_to_the_decision_and_keep_text_as_text_within_their_limits
     let (home, mock) = (Home::new(), Mock::start(|_| ()));
     let server = home.serve();
     for format in ["slack", "ntfy"] {
-        server.put(&format!("/recipients/{format}"), json!({"url": format!("{}/{format}", mock.url), "format": format})).expect(200);
+        server
+            .put(&format!("/recipients/{format}"), json!({"url": format!("{}/{format}", mock.url), "format": format}))
+            .expect(200);
     }
-    let run = server.run(gated(&format!("<!channel>\r\nX-Delay: 1d {}", "测&🦀".repeat(3000)), json!(["slack", "ntfy"])));
+    let run =
+        server.run(gated(&format!("<!channel>\r\nX-Delay: 1d {}", "测&🦀".repeat(3000)), json!(["slack", "ntfy"])));
     let link = format!("{}/decisions/gate-0", run["url"].as_str().unwrap());
 
     let slack = first(&mock, "/slack").json;
-    let texts: Vec<&str> = slack["blocks"].as_array().unwrap().iter().map(|block| block["text"]["text"].as_str().unwrap()).collect();
+    let texts: Vec<&str> =
+        slack["blocks"].as_array().unwrap().iter().map(|block| block["text"]["text"].as_str().unwrap()).collect();
     assert!(texts.iter().all(|text| (1..=3000).contains(&text.chars().count())));
     assert!(texts.iter().any(|text| text.starts_with("&lt;!channel&gt;")) && !slack.to_string().contains("<!"));
     assert_eq!(texts[texts.len() - 1], format!("<{link}|Review and decide>"));

@@ -52,7 +52,10 @@ fn a_lapsed_claim_is_offered_again_and_its_late_confirm_is_refused() {
     assert_has(&server.post("/wakes", json!({"id": "mine", "payload": 2})).expect(200), json!({"payload": {"n": 1}}));
     let first = claim(&server, json!({"lease": 0.05}));
     let second = claim(&server, json!({"wait": 60, "lease": "1h", "owner": "second"}));
-    assert_has(&server.items("/wakes?status=claimed&recipient=default").into(), json!([{"id": "mine", "owner": "second"}]));
+    assert_has(
+        &server.items("/wakes?status=claimed&recipient=default").into(),
+        json!([{"id": "mine", "owner": "second"}]),
+    );
     assert!(server.items("/wakes?status=undelivered").is_empty() && claim(&server, json!({})).is_empty());
 
     let receipts = json!({"receipts": [first[0]["receipt"], second[0]["receipt"], "nonsense"]});

@@ -163,7 +163,7 @@ fn a_command_works_as_a_shell_hook_would_and_rides_out_a_restart() {
 fn a_command_that_fails_says_why_and_one_that_is_cancelled_is_ended() {
     let home = Home::new();
     let (server, tether) = (home.serve(), Tether::new(&home));
-    let script = format!("[ $LOOPGATE_PHASE = act ] || {{ echo no luck >&2; exit 3; }}; {}; touch begun; sleep 600", tether.tie());
+    let script = tether.tie("[ $LOOPGATE_PHASE = act ] || { echo no luck >&2; exit 3; }; touch begun; sleep 600");
     let _worker = Worker::start(&home, &server, &[&script]);
     let run = server.run(json!({"gather": {"worker": "w"}, "verify": "true"}));
     assert!(run["status"] == "failed" && run["reason"].as_str().unwrap().contains("code 3: no luck"), "{run}");
