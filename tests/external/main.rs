@@ -3,6 +3,7 @@
 mod agents;
 mod confinement;
 mod metrics;
+mod examples;
 mod postgres;
 mod runners;
 #[path = "../stories/support/mod.rs"]

@@ -131,7 +131,7 @@ fn the_audit_says_who_approved_what_and_what_ran() {
 fn a_start_token_starts_named_loops_and_follows_only_its_own_runs() {
     let home = Home::new();
     let server = home.serve();
-    server.put("/loops/ship", json!({"spec": gated("deploy", json!("ops"))})).expect(201);
+    server.put("/loops/ship", json!({"spec": gated("deploy", json!("ops"))})).expect(200);
     let (ci, other) = (issue(&server, "ci", &["start"]), issue(&server, "other", &["start"]));
     ci.post("/loops/ship/runs", json!({"id": "mine"})).expect(201);
     ci.post("/loops/ship/runs", json!({"act": "true"})).expect(422);
