@@ -74,6 +74,8 @@ pub(super) struct Snapshot {
     state: String,
     /// Another run may be able to start once this is committed.
     frees_turn: bool,
+    /// It waits for no worker, and has no approved call whose job must be found again.
+    drops_jobs: bool,
     /// More than the counters has changed.
     is_news: bool,
 }
@@ -88,6 +90,7 @@ impl Snapshot {
             ended_at: state.ended_at,
             state: json(state),
             frees_turn,
+            drops_jobs: run.status().is_at_rest() && !run.is_executing(),
             is_news,
         }
     }
@@ -123,6 +126,10 @@ impl Append {
 
     fn key(&self) -> Option<RunKey> {
         if let Target::Existing(key) = self.target { Some(key) } else { None }
+    }
+
+    fn run_without_jobs(&self) -> Option<RunKey> {
+        self.key().filter(|_| self.snapshot.as_ref().is_some_and(|snapshot| snapshot.drops_jobs))
     }
 
     fn new_run(&self) -> Option<&NewRun> {
@@ -168,6 +175,7 @@ impl Tx {
         self.put_decisions(appends.iter().flat_map(|append| &append.decisions)).await?;
         self.deposit(appends.iter().filter_map(|append| append.deposit.as_ref()).collect()).await?;
         self.add_wakes(appends.iter().flat_map(|append| &append.wakes)).await?;
+        self.delete_jobs(appends.iter().filter_map(|append| append.run_without_jobs()).collect()).await?;
         self.withdraw_wakes(appends.iter().flat_map(|append| &append.settled)).await?;
         self.add_reports(appends.iter().flat_map(|append| &append.report)).await?;
 

@@ -13,7 +13,8 @@ fn assert_succeeds(interpreter: &str, script: &str, iterations: u64, key: &str) 
     let home = Home::new();
     let server = home.serve();
     let mut service = home.program(interpreter);
-    let output = service.arg(script).env("LOOPGATE_URL", &server.url).env("LOOPGATE_TOKEN", &server.token).output().unwrap();
+    let output =
+        service.arg(script).env("LOOPGATE_URL", &server.url).env("LOOPGATE_TOKEN", &server.token).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     assert_has(&server.items("/runs").into(), json!([{"status": "succeeded", "iterations": iterations}]));
     assert_has(&server.items("/audit").into(), json!([{"key": key, "decision": "approve", "status": "executed"}]));

@@ -2,8 +2,8 @@
 
 mod agents;
 mod confinement;
-mod metrics;
 mod examples;
+mod metrics;
 mod postgres;
 mod runners;
 #[path = "../stories/support/mod.rs"]

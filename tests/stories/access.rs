@@ -24,7 +24,9 @@ fn opened_by(method: &Method, path: &str) -> &'static [&'static str] {
         (_, ["work", ..]) => &["work"],
         ("GET", _) | (_, ["triage"]) => &["read"],
         ("POST", ["loops", _, "runs"]) => &["start"],
-        ("POST", [.., "decisions", _] | [.., "cancel" | "pause" | "resume" | "guidance" | "retry"]) => &["decide"],
+        ("POST", [.., "decisions", _] | [.., "cancel" | "pause" | "resume" | "guidance" | "retry" | "restore"]) => {
+            &["decide"]
+        }
         _ => &[],
     }
 }

@@ -107,7 +107,7 @@ impl Run {
         }
         warnings.into_iter().for_each(|warning| self.warn(warning, now));
         match end {
-            CallEnd::Interrupted if self.is_executing() && !self.may_repeat_approved() => {
+            CallEnd::Interrupted if self.is_executing() && !self.may_take_up_approved() => {
                 self.doubt("it was interrupted".into(), now)
             }
             CallEnd::Interrupted => {}

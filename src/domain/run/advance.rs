@@ -70,7 +70,10 @@ impl Run {
         // Beside starting a process a commit costs little, so tokens that were reported are kept at once.
         let has_paid =
             || self.state.work.spent != Usage::default() && self.spec.hooks().any(|(_, hook)| hook.is_local());
-        if self.unsaved.is_some_and(|unsaved| unsaved > WORTH_SAVING || has_paid()) {
+        // A job outlives this process, so the next owner must come back to the same call.
+        let posts_job =
+            || matches!(&next, Next::Call(plan) if plan.callee.hooks(&self.spec).iter().any(Hook::is_worker));
+        if self.unsaved.is_some_and(|unsaved| unsaved > WORTH_SAVING || has_paid() || posts_job()) {
             self.save_work(now);
         }
         next

@@ -8,7 +8,7 @@ use crate::domain::event::{By, Claim, Event, Guidance, Release, Requested};
 use crate::domain::input::{Invalid, require};
 use crate::domain::reflexion::Reflexion;
 use crate::domain::refusal::Refusal;
-use crate::domain::spec::{Hook, HookKind, Stop};
+use crate::domain::spec::{Hook, Stop};
 use crate::domain::text;
 use crate::domain::time::Time;
 use crate::domain::usage::Usage;
@@ -57,8 +57,7 @@ impl Run {
     /// Whether the approved call in flight may be made again by the run's next owner. A worker's
     /// job is in the store, so the same call finds it there and does not repeat it.
     pub(super) fn may_take_up_approved(&self) -> bool {
-        let is_a_job = |hook: &Hook| matches!(hook.kind, HookKind::Worker(_));
-        self.may_repeat_approved() || self.approved_callee().hooks(&self.spec).iter().all(is_a_job)
+        self.may_repeat_approved() || self.approved_callee().hooks(&self.spec).iter().all(Hook::is_worker)
     }
 
     /// Whether the owner is to end the call in flight. Only a forced cancel ends an approved one.

@@ -213,6 +213,10 @@ impl Hook {
         if let HookKind::Agent(agent) = &self.kind { Some(agent) } else { None }
     }
 
+    pub fn is_worker(&self) -> bool {
+        matches!(self.kind, HookKind::Worker(_))
+    }
+
     /// Whether it runs as a process on this machine.
     pub fn is_local(&self) -> bool {
         matches!(self.kind, HookKind::Shell(_) | HookKind::Agent(_))
