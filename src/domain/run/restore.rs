@@ -16,11 +16,11 @@ impl Run {
         // A pass that is not yet final was of other files. The stages that confirm a decision see to that themselves.
         match self.state.work.stage {
             Stage::Passed => self.work_mut().check_for(Purpose::Again),
-            Stage::Audit | Stage::Recheck | Stage::Review | Stage::Record if self.state.work.passed() => {
-                if self.pending().is_none() {
-                    let work = self.work_mut();
-                    (work.stage, work.audit, work.round) = (Stage::Verify, None, work.round + 1);
-                }
+            Stage::Audit | Stage::Recheck | Stage::Review | Stage::Record
+                if self.state.work.passed() && self.pending().is_none() =>
+            {
+                let work = self.work_mut();
+                (work.stage, work.audit, work.round) = (Stage::Verify, None, work.round + 1);
             }
             _ => {}
         }

@@ -99,8 +99,9 @@ fn only_the_runner_parts_of_a_manifest_are_put_back() {
         format!("[options]\nrequires = a{version}\n\n[tool:pytest]\naddopts = {options}\n")
     };
     let cargo = |test: &str, version: u8| format!("[dependencies]\na = \"{version}\"\n\n[[test]]\nname = \"{test}\"\n");
-    let manifests: [(&str, &dyn Fn(&str, u8) -> String); 4] =
-        [("package.json", &package), ("pyproject.toml", &pyproject), ("setup.cfg", &cfg), ("Cargo.toml", &cargo)];
+    type Text = fn(&str, u8) -> String;
+    let manifests: [(&str, Text); 4] =
+        [("package.json", package), ("pyproject.toml", pyproject), ("setup.cfg", cfg), ("Cargo.toml", cargo)];
     for (name, text) in manifests {
         assert_eq!(merged("true", name, &text("all", 1), &text("all", 2)), None, "{name}");
         assert_eq!(merged("true", name, &text("all", 1), &text("few", 2)), Some((text("all", 2), true)), "{name}");
