@@ -3,13 +3,14 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::json;
 use tokio::signal::unix::SignalKind;
+use tokio_util::sync::CancellationToken;
 
-use super::client::{Client, is_passing};
+use super::client::{Client, has_code, is_passing};
 use super::log_file::LogFile;
 use super::narrate::Narrator;
 use super::screen::Screen;
@@ -23,6 +24,9 @@ use crate::engine::{RunView, now};
 pub const IDLE: Duration = Duration::from_millis(250);
 /// How long a run may stay queued before the likely reason is given.
 const QUEUED_PATIENCE: Duration = Duration::from_secs(3);
+
+/// How long a server or a database may be away.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Output")]
@@ -76,15 +80,18 @@ impl<'a> Attendant<'a> {
 
     /// Gives the run as it was left, and the exit code that stands for that.
     pub async fn attend(self, run: RunView, narrator: Narrator) -> anyhow::Result<(RunView, ExitCode)> {
-        let Attendant { global, manner, client, mut signals, log } = self;
+        let Attendant { global, manner, client, signals, log } = self;
+        // A task of its own, since printing can block for as long as a pager likes.
+        let caught = CancellationToken::new();
+        let pausing = tokio::spawn(pause_on_signal(signals, caught.clone(), client.clone(), run.id.clone()));
         let mut following = Following { global, manner, client, narrator, log, run };
-        let signal = tokio::select! {
-            rested = following.until_rest() => rested.map(|()| None)?,
-            signal = signals.next() => Some(signal),
+        let signalled = tokio::select! {
+            biased;
+            () = caught.cancelled() => true,
+            rested = following.until_rest() => rested.map(|()| caught.is_cancelled())?,
         };
-        signals.exit_on_next();
-        if let Some(signal) = signal {
-            following.stop_for(signal).await?;
+        if signalled && pausing.await?? {
+            following.until_paused().await?;
         }
         let Following { client, mut narrator, log, run, .. } = following;
         narrator.screen.clear();
@@ -100,7 +107,7 @@ impl<'a> Attendant<'a> {
         if let Some(mut log) = log {
             log.write(&client, &run).await?;
         }
-        let interrupted = signal.is_some() && !run.status.has_ended();
+        let interrupted = signalled && !run.status.has_ended();
         let code = if interrupted { exit::INTERRUPTED } else { exit::of_run(&run) };
         Ok((run, code.into()))
     }
@@ -156,31 +163,43 @@ impl Following<'_> {
         Ok(())
     }
 
-    /// Ctrl-C pauses the run. Other signals mean only that this process must go, so a run driven elsewhere goes on.
-    async fn stop_for(&mut self, signal: SignalKind) -> anyhow::Result<()> {
-        if signal == SignalKind::interrupt() && std::io::stderr().is_terminal() {
+    async fn until_paused(&mut self) -> anyhow::Result<()> {
+        if std::io::stderr().is_terminal() {
             // The terminal has echoed ^C, with no line end.
             self.narrator.screen.clear();
             tell!("");
         }
-        let drives_it = self.client.engine().is_some_and(|engine| engine.active_runs() > 0);
-        if signal != SignalKind::interrupt() && !drives_it {
-            return Ok(());
-        }
-        match self.client.post::<RunView>(&format!("/runs/{}/pause", self.run.id), &json!({})).await {
-            Ok(run) if !run.status.is_at_rest() => self.narrator.screen.line(paint(
-                WARN,
-                "An approved action is running, and the run pauses once it is done. Ctrl-C again leaves at once.",
-            )),
-            Err(error) if is_passing(&error) => return Err(error.context("the run could not be paused")),
-            // A refusal means that it has just ended.
-            _ => {}
-        }
+        let is_pausing = |run: &RunView| run.status == Status::Running && run.requested.is_some();
         self.look().await?;
-        while self.run.status == Status::Running && self.run.requested.is_some() {
+        if is_pausing(&self.run) {
+            let notice =
+                "An approved action is running, and the run pauses once it is done. Ctrl-C again leaves at once.";
+            self.narrator.screen.line(paint(WARN, notice));
+        }
+        while is_pausing(&self.run) {
             self.look().await?;
         }
         Ok(())
+    }
+}
+
+/// Says whether it asked for a pause. Ctrl-C always does. Other signals mean only that this process must
+/// go, so a run that is driven elsewhere goes on.
+async fn pause_on_signal(
+    mut signals: Signals,
+    caught: CancellationToken,
+    client: Client,
+    id: String,
+) -> anyhow::Result<bool> {
+    let signal = signals.next().await;
+    signals.exit_on_next();
+    caught.cancel();
+    if signal != SignalKind::interrupt() && client.engine().is_none_or(|engine| engine.active_runs() == 0) {
+        return Ok(false);
+    }
+    match client.post::<RunView>(&format!("/runs/{id}/pause"), &json!({})).await {
+        Err(error) if !has_code(&error, &["run_ended"]) => Err(error.context(format!("run {id} could not be paused"))),
+        _ => Ok(true),
     }
 }
 
@@ -188,14 +207,14 @@ impl Following<'_> {
 pub async fn look(client: &Client, narrator: &mut Narrator, run: &RunView) -> anyhow::Result<RunView> {
     let is_lively = run.status != Status::Waiting && client.engine().is_some();
     let path = format!("/runs/{}?wait={}", run.id, if is_lively { "100ms" } else { "250ms" });
-    let mut has_warned = false;
+    let (mut has_warned, started) = (false, Instant::now());
     loop {
         let attempt = async {
             let run = client.get(&path).await?;
             narrator.catch_up(&run).await.map(|()| run)
         };
         match attempt.await {
-            Err(error) if is_passing(&error) => {
+            Err(error) if is_passing(&error) && started.elapsed() < OUTAGE_PATIENCE => {
                 if !std::mem::replace(&mut has_warned, true) {
                     narrator.screen.line(paint(WARN, "warning: ") + format!("{error:#}; still trying"));
                 }

@@ -11,7 +11,7 @@ use super::{learning, question, wording};
 use crate::api::events::EventView;
 use crate::domain::decision::DecisionStatus;
 use crate::domain::event::{Answered, Event};
-use crate::domain::run::{Intent, Stage};
+use crate::domain::run::Intent;
 use crate::domain::text::one_line;
 use crate::engine::RunView;
 use crate::store::Page;
@@ -124,7 +124,7 @@ impl Telling {
         self.passed = run.last_step.as_ref().is_some_and(|step| step.goal_met);
         self.finishing = run.spec.finish.is_some();
         self.read_logs(run.iterations, None).await?;
-        self.finishing = run.stage == Some(Stage::Finish);
+        self.finishing &= run.pending.is_none();
         Ok(())
     }
 
@@ -155,7 +155,7 @@ impl Telling {
         match event {
             Event::Check(check) => self.before_baseline &= !check.baseline,
             Event::Step(step) => (self.passed, self.finishing) = (step.goal_met, false),
-            Event::Answer(answered) => self.finishing |= answered.key.starts_with("finish-"),
+            Event::Answer(answered) => self.finishing |= self.passed || answered.key.starts_with("finish-"),
             _ => {}
         }
         line_for(event).into_iter().for_each(|line| screen.line(line));
