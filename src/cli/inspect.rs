@@ -14,8 +14,9 @@ use super::narrate::{Narrator, read_log};
 use super::screen::Screen;
 use super::term::{self, WARN, paint};
 use super::wording::{self, field};
-use super::{Global, plan, question, summary, table};
+use super::{Global, learning, plan, question, summary, table};
 use crate::domain::decision::Decision;
+use crate::domain::reflexion::Episode;
 use crate::domain::run::Status;
 use crate::domain::step::Step;
 use crate::engine::RunView;
@@ -91,11 +92,12 @@ impl Show {
 
         let (client, path) = (global.client().await?, format!("/runs/{}", self.id));
         let run: RunView = client.get(&path).await?;
-        let skipped = if self.json { 0 } else { run.iterations.saturating_sub(LAST_STEPS) };
+        let skipped = if self.json || run.episodes.is_some() { 0 } else { run.iterations.saturating_sub(LAST_STEPS) };
         let (after, wanted) =
             (skipped.checked_sub(1).map(|last| last.to_string()), (run.iterations - skipped) as usize);
         let steps: Vec<Step> = client.list_after(&format!("{path}/steps"), after, wanted).await?;
         if self.json {
+            let steps = if run.episodes.is_some() { learning::steps_of_episodes(&client, &run).await? } else { steps };
             return term::json(&Record { run: &run, steps: &steps }).map(|()| ExitCode::SUCCESS);
         }
         let decisions: Vec<Decision> = client.list(&format!("{path}/decisions"), usize::MAX).await?;
@@ -109,7 +111,13 @@ impl Show {
         );
         facts.extend(run.warnings.iter().map(|warning| paint(WARN, "warning: ") + warning));
         let earlier = (skipped > 0).then(|| format!("… {}", wording::count(skipped, "earlier iteration")).into());
-        let history = earlier.into_iter().chain(steps.iter().map(wording::step)).collect();
+        let episodes: Vec<Episode> =
+            client.list(&format!("{path}/episodes"), run.episodes.unwrap_or(0) as usize).await?;
+        let history = earlier
+            .into_iter()
+            .chain(steps.iter().map(wording::step))
+            .chain(episodes.iter().flat_map(learning::history))
+            .collect();
         let settled = decisions.iter().filter(|decision| !decision.is_pending()).map(question::outcome).collect();
         let pending = run
             .pending

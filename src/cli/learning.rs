@@ -11,9 +11,11 @@ use super::term::{self, ACCENT, DIM, GOOD, Text, WARN, paint};
 use super::{Global, table};
 use crate::domain::event::Event;
 use crate::domain::optimize::{Score, Trial, figure};
-use crate::domain::reflexion::Succession;
+use crate::domain::reflexion::{Episode, Succession};
+use crate::domain::run::episode_id;
+use crate::domain::step::Step;
 use crate::domain::text::one_line;
-use crate::engine::NamedMemory;
+use crate::engine::{NamedMemory, RunView};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Outer loops")]
@@ -60,15 +62,10 @@ pub fn line_for(event: &Event) -> Option<Text> {
             paint(ACCENT.bold(), format!("episode {}", begin.episode)) + paint(DIM, format!("  run {}", begin.run_id))
         }
         Event::LessonDecision(decision) => match &decision.lesson {
-            Some(lesson) if decision.stored => paint(GOOD, "· lesson: ") + one_line(lesson, 600),
+            Some(text) if decision.stored => lesson(text),
             _ => paint(DIM, format!("· no new lesson: {}", one_line(&decision.reason, 300))),
         },
-        Event::EpisodeEnd(end) => {
-            let score =
-                end.episode.score.map_or("is unbacked".into(), |score| format!("scored {}", figure(score.get())));
-            Text::from(format!("episode {} {score}", end.episode.episode))
-                + paint(DIM, format!("  {}", one_line(&end.episode.reason, 200)))
-        }
+        Event::EpisodeEnd(end) => outcome(&end.episode),
         Event::EpochBoundary(boundary) if boundary.outcome != Succession::Unchanged => paint(
             DIM,
             format!(
@@ -81,6 +78,31 @@ pub fn line_for(event: &Event) -> Option<Text> {
         Event::Measured(baseline) => paint(DIM, format!("· the score to beat is {}", figure(baseline.score))),
         _ => return None,
     })
+}
+
+fn outcome(episode: &Episode) -> Text {
+    let score = episode.score.map_or("is unbacked".into(), |score| format!("scored {}", figure(score.get())));
+    Text::from(format!("episode {} {score}", episode.episode))
+        + paint(DIM, format!("  {}", one_line(&episode.reason, 200)))
+}
+
+fn lesson(text: &str) -> Text {
+    paint(GOOD, "· lesson: ") + one_line(text, 600)
+}
+
+/// How an episode went, which run has its steps, and what it left behind.
+pub fn history(episode: &Episode) -> impl Iterator<Item = Text> {
+    let line = outcome(episode) + paint(DIM, format!("  [run {}]", episode.run_id));
+    std::iter::once(line).chain(episode.lesson.as_ref().map(|stored| lesson(&stored.text)))
+}
+
+/// The steps of a run's finished episodes, in order.
+pub async fn steps_of_episodes(client: &Client, run: &RunView) -> anyhow::Result<Vec<Step>> {
+    let mut steps = Vec::new();
+    for episode in 0..run.episodes.unwrap_or(0) {
+        steps.extend(client.list::<Step>(&format!("/runs/{}/steps", episode_id(&run.id, episode)), usize::MAX).await?);
+    }
+    Ok(steps)
 }
 
 /// What a step's line gains under `optimize`.

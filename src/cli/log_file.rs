@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::client::Client;
 use super::exit::usage;
+use super::learning;
 use crate::domain::step::Step;
 use crate::engine::RunView;
 use crate::workspace::mark_own_output;
@@ -57,9 +58,13 @@ impl LogFile {
 
     pub async fn write(&mut self, client: &Client, run: &RunView) -> anyhow::Result<()> {
         self.written = Some((run.seq, Instant::now()));
-        let (after, missing) =
-            (self.steps.last().map(|step| step.iteration.to_string()), run.iterations as usize - self.steps.len());
-        self.steps.extend(client.list_after(&format!("/runs/{}/steps", run.id), after, missing).await?);
+        if run.episodes.is_some() {
+            self.steps = learning::steps_of_episodes(client, run).await?;
+        } else {
+            let (after, missing) =
+                (self.steps.last().map(|step| step.iteration.to_string()), run.iterations as usize - self.steps.len());
+            self.steps.extend(client.list_after(&format!("/runs/{}/steps", run.id), after, missing).await?);
+        }
         let json = serde_json::to_string_pretty(&Record { run, steps: &self.steps })? + "\n";
         let written = match &self.draft {
             Some(draft) => fs::write(draft, json).and_then(|()| fs::rename(draft, &self.path)),

@@ -66,7 +66,8 @@ impl Screen {
     fn frame(&self, line: &str) -> Text {
         let is_ours = |heading: &&str| {
             let starts = ["setup:", "gather:", "act:", "tool_call:", "verify:", "review:", "finish:", "exit code "];
-            *heading == "interrupted" || starts.iter().any(|start| heading.starts_with(start))
+            let of_layers = ["measure:", "reflect:", "evaluator:", "propose_rubric:"];
+            *heading == "interrupted" || starts.iter().chain(&of_layers).any(|start| heading.starts_with(start))
         };
         match line.strip_prefix("--- ").filter(is_ours) {
             _ if !self.framed => line.into(),

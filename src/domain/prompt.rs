@@ -106,6 +106,9 @@ pub fn default(request: &Request, history: &History) -> String {
     section(&format!("The check, which runs after your turn and {role}"), history.checks);
     section("The score to improve", history.score.as_deref().unwrap_or_default());
     match history.last_check {
+        Some((detail, false)) if history.score.is_some() => {
+            section("The last attempt was reverted, because the check failed with", &text::clip(detail, 16 << 10));
+        }
         Some((detail, false)) => section("The check last failed with", &text::clip(detail, 16 << 10)),
         Some((_, true)) if history.score.is_some() => {}
         Some((_, true)) => section(

@@ -296,3 +296,14 @@ fn nothing_that_an_agent_is_given_can_answer_a_decision() {
     }
     assert_has(&server.rest("other"), json!({"pending": {"key": "gate-0"}}));
 }
+
+#[test]
+fn with_episodes_the_agent_reflects_by_default_but_not_on_the_last_success() {
+    let reflects = r#"cited=$(sed -n 's/.*"signature":"\([0-9a-f]*\)".*/\1/p' "$0.$start.prompt")
+        say "{\\\"lesson\\\": \\\"Create the file.\\\", \\\"provenance\\\": \\\"$cited\\\"}""#;
+    let (home, server) = with_claude(&["replay claude/success", reflects, FIXES]);
+    let run = server.run(spec(&home, json!({"stop": {"max_iterations": 1}, "reflexion": {}})));
+    assert_has(&run, json!({"status": "succeeded", "episodes": 2}));
+    assert!(fs::read_to_string(home.path("bin/claude.3.prompt")).unwrap().contains("- Create the file."));
+    assert!(!home.path("bin/claude.4.prompt").exists());
+}

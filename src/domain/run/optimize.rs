@@ -254,6 +254,10 @@ impl Run {
 
     /// Takes the place of committing the files as they are: the branch only ever gets what was kept.
     pub(super) fn conclude_search(&mut self, status: Status) -> Option<Next> {
+        if status != Status::Failed && self.trial().verdict.is_some_and(|verdict| verdict.kept) {
+            // The step will never be recorded, so the branch must not stay ahead of the journal.
+            self.work_mut().trial = None;
+        }
         let mid_step = self.state.work.before.is_some() && !self.trial().settled;
         match &self.state.search {
             // A failed run can be resumed, and goes on with its step.

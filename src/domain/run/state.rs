@@ -343,7 +343,11 @@ fn attempt_line(step: &Step) -> String {
         _ = write!(line, " → {}: {}", trial.outcome(), text::one_line(&trial.reason, 300));
         return line;
     }
-    line.push_str(if step.goal_met { " → passed" } else { " → not passed" });
+    line.push_str(match (step.goal_met, &step.trial) {
+        (true, _) => " → passed",
+        (false, None) => " → not passed",
+        (false, Some(_)) => " → reverted, not passed",
+    });
     if let Some(detail) = &step.detail {
         _ = write!(line, ": {}", text::one_line(crate::domain::checks::headline(detail), 200));
     }

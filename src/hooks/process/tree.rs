@@ -59,7 +59,9 @@ impl<'a> Tree<'a> {
         mut on_output: impl FnMut(Stream, &[u8], &mut Log) -> ControlFlow<String>,
     ) -> Finished {
         let (logs, call) = (self.hooks.logs(), self.call);
-        self.log.begin(call.request.phase, &self.secrets.mask(&hook.to_string()));
+        // Under `optimize`, one log has the calls in both worktrees.
+        let side = call.request.extra.get("side").and_then(|side| side.as_str()).map(|side| format!("({side}) "));
+        self.log.begin(call.request.phase, &self.secrets.mask(&format!("{}{hook}", side.unwrap_or_default())));
         let prompt = call.prompt.map(|prompt| self.secrets.mask(prompt).into_owned());
         let keep_prompt = async { logs.keep_prompt(call.site.run, call.log, prompt?).await.err() };
         let (finished, unkept) = tokio::join!(self.run_when_possible(hook, &launch, &mut on_output), keep_prompt);

@@ -4,7 +4,7 @@ use axum::Json;
 use serde_json::{Value, json};
 
 use super::{each, events};
-use crate::support::{Home, Mock, assert_has};
+use crate::support::{Home, Mock, assert_has, eventually};
 
 fn never_passes(id: &str, reflexion: Value) -> Value {
     let verify = json!({"replies": [{"goal_met": false, "detail": "dates must be in UTC"}]});
@@ -64,6 +64,28 @@ fn a_named_memory_carries_lessons_to_other_runs_until_a_person_deletes_them() {
     server.delete(&lesson).expect(204);
     server.delete(&lesson).expect(404);
     assert!(!told("third"));
+}
+
+#[test]
+fn a_queue_task_learns_from_the_tasks_before_it() {
+    let home = Home::new();
+    home.sh("git init -q; git commit -q --allow-empty -m start");
+    let server = home.serve();
+    let spec = json!({
+        "workdir": home.project(), "prompt": "{{ task }} {{ lessons }}", "stop": {"max_iterations": 1},
+        "act": r#"told=$(cat); case $told in *UTC*) echo "$told" > "${told%% *}.txt"; touch ok; esac"#,
+        "verify": r#"rm ok 2> /dev/null || { echo use UTC; exit 1; }"#,
+        "verify_first": false, "reflexion": {"memory": {"name": "shared"}},
+    });
+    server.put("/queues/q", json!({"mode": "auto", "spec": spec})).expect(200);
+    server.post("/queues/q/tasks", json!({"tasks": [{"id": "a"}, {"id": "b", "depends_on": ["a"]}]})).expect(200);
+    let episodes = ["a", "b"].map(|id| {
+        let done = || Some(server.get(&format!("/queues/q/tasks/{id}")).json).filter(|task| task["status"] == "done");
+        server.rest(eventually("the task is done", done)["run_id"].as_str().unwrap())["episodes"].clone()
+    });
+    assert_eq!(episodes, [2, 1]);
+    let branch = server.get("/queues/q").json["branch"].clone();
+    assert_eq!(home.sh(&format!("git ls-tree --name-only {branch}")), "a.txt\nb.txt");
 }
 
 #[test]
