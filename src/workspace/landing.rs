@@ -3,6 +3,7 @@
 //! The branch only ever moves to a commit whose files a task has verified. A task that finds it moved takes the news
 //! into its own worktree, and verifies again.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -17,7 +18,7 @@ use crate::domain::spec::Spec;
 
 impl Workspace {
     /// The workspace that holds a queue's result. Runs' keys are positive, so its own is the queue's negated.
-    pub fn of_queue(data: &std::path::Path, queue: i64, spec: Arc<Spec>) -> Workspace {
+    pub fn of_queue(data: &Path, queue: i64, spec: Arc<Spec>) -> Workspace {
         Workspace::new(data, -queue, spec)
     }
 
@@ -30,16 +31,7 @@ impl Workspace {
     pub fn prepare_from(&self, result: &Workspace, queue: &str, run_id: &str) -> Result<(Place, Vec<String>)> {
         let (source, mut warnings) = result.prepare(queue)?;
         let (worktree, folder) = result.open_worktree()?;
-        let mut tip = worktree.tip()?;
-        // Once the user has merged the result and gone on, new tasks start from their files again.
-        if let Some(theirs) = Repository::around(self.workdir()?)?.filter(|_| !worktree.standalone)
-            && theirs.common_dir == worktree.checkout.common_dir
-            && let Some(head) = theirs.commit_of("HEAD")?
-            && worktree.holds(&head, &tip)?
-        {
-            tip = theirs.commit_uncommitted(&worktree.support())?;
-        }
-        worktree.move_to(&tip, &folder)?;
+        worktree.move_to(&worktree.catch_up(self.workdir()?)?, &folder)?;
         let spec = Arc::new(Spec { workdir: Some(source.dir), ..Spec::clone(&self.spec) });
         let (place, more) = Workspace { spec, ..self.clone() }.prepare(run_id)?;
         warnings.extend(more);
@@ -102,6 +94,14 @@ impl Workspace {
         worktree.remove().map(|()| worktree.branch)
     }
 
+    /// Removes a queue's result. Its branch stays unless one of the user's has its work: a task's branch may go next.
+    pub fn remove_result(&self) -> Result<()> {
+        if let Some(worktree) = disk::load::<Layout>(&self.layout_file())?.and_then(|layout| layout.worktree) {
+            worktree.remove_if_held_by(|branch| !branch.starts_with("refs/heads/loopgate"))?;
+        }
+        disk::remove(&self.dir)
+    }
+
     fn open_worktree(&self) -> Result<(Worktree, Folder)> {
         let (layout, folder) = self.open()?;
         Ok((layout.worktree.context("a queue's tasks work in worktrees")?, folder))
@@ -112,6 +112,26 @@ impl Worktree {
     fn tip(&self) -> Result<String> {
         let found = self.checkout.commit_of(&format!("refs/heads/{}", self.branch))?;
         found.with_context(|| format!("the branch {} is gone; to start again, remove the queue", self.branch))
+    }
+
+    /// Where a queue's branch is to be. While it holds no work that the user lacks, it follows their tracked files.
+    fn catch_up(&self, workdir: &Path) -> Result<String> {
+        let (tip, record) = (self.tip()?, self.support().join("followed"));
+        let theirs = Repository::around(workdir)?.filter(|theirs| theirs.common_dir == self.checkout.common_dir);
+        let Some(theirs) = theirs else { return Ok(tip) };
+        let Some(head) = theirs.commit_of("HEAD")? else { return Ok(tip) };
+        let followed = if self.holds(&head, &tip)? {
+            theirs.commit_uncommitted(&self.support())?
+        } else if tip == disk::load(&record)?.unwrap_or_else(|| self.base.clone()) {
+            // The branch only goes forward, or the tasks that are under way would conflict with it.
+            let tree = format!("{}^{{tree}}", theirs.commit_uncommitted(&self.support())?);
+            let tree = theirs.shared().line(&[&"rev-parse", &tree])?;
+            let news = (!self.holds(&tip, &head)?).then_some(head.as_str());
+            self.checkout.commit_merging(&tree, news, "Take in what changed before any task was done")?
+        } else {
+            return Ok(tip);
+        };
+        disk::save(&record, &followed).map(|()| followed)
     }
 
     /// Whether `ancestor` is `commit` or lies in its history.

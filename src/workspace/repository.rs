@@ -1,5 +1,6 @@
 //! The user's git repository. Their index, branch and stash are only ever read.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -96,6 +97,11 @@ impl Repository {
 
     /// A commit of `tree` on top of `HEAD`, which is not moved; `HEAD` itself if it has that tree.
     pub fn commit(&self, tree: &str, message: &str) -> Result<String> {
+        self.commit_merging(tree, None, message)
+    }
+
+    /// The same, with `other` as one more parent.
+    pub fn commit_merging(&self, tree: &str, other: Option<&str>, message: &str) -> Result<String> {
         let mut git = self.git();
         let head = self.commit_of("HEAD")?;
         if let Some(head) = &head
@@ -112,11 +118,10 @@ impl Repository {
             }
         }
         let message = format!("{}\n", message.replace('\0', "").trim());
-        let commit = match &head {
-            Some(head) => git.feed(&[&"commit-tree", &tree, &"-p", head], message.as_bytes()),
-            None => git.feed(&[&"commit-tree", &tree], message.as_bytes()),
-        };
-        Ok(git::line(&commit?))
+        let parents: Vec<String> = head.as_deref().into_iter().chain(other).map(String::from).collect();
+        let mut args: Vec<&dyn AsRef<OsStr>> = vec![&"commit-tree", &tree];
+        args.extend(parents.iter().flat_map(|parent| [&"-p" as &dyn AsRef<OsStr>, parent]));
+        Ok(git::line(&git.feed(&args, message.as_bytes())?))
     }
 
     /// A branch name for this run that is valid and not taken.

@@ -148,10 +148,11 @@ impl Worktree {
         Ok(Sealed { commit: Some(commit), left_out: left_out.iter().map(|path| path.display().to_string()).collect() })
     }
 
-    /// Whether the branch has commits that no other branch has.
-    fn has_own_commits(&self, tip: &str) -> Result<bool> {
-        let holders = || self.checkout.shared().line(&[&"for-each-ref", &"--contains", &tip, &"refs/heads"]);
-        Ok(tip != self.base && holders()?.lines().count() <= 1)
+    /// Whether the branch has commits that no other branch has, of those whose full names `counts` accepts.
+    fn has_own_commits(&self, tip: &str, counts: impl Fn(&str) -> bool) -> Result<bool> {
+        let (git, own) = (self.checkout.shared(), format!("refs/heads/{}", self.branch));
+        let holders = || git.line(&[&"for-each-ref", &"--format=%(refname)", &"--contains", &tip, &"refs/heads"]);
+        Ok(tip != self.base && !holders()?.lines().any(|holder| holder != own && counts(holder)))
     }
 
     /// Whether it has work that is nowhere else, committed or in the `acted` files.
@@ -167,11 +168,16 @@ impl Worktree {
             }
         }
         let tip = common_dir.is_dir().then(|| self.checkout.commit_of(&format!("refs/heads/{}", self.branch)));
-        tip.transpose()?.flatten().map_or(Ok(false), |tip| self.has_own_commits(&tip))
+        tip.transpose()?.flatten().map_or(Ok(false), |tip| self.has_own_commits(&tip, |_| true))
     }
 
     /// Removes the checkout, and the branch unless it has work that no other branch has.
     pub fn remove(&self) -> Result<()> {
+        self.remove_if_held_by(|_| true)
+    }
+
+    /// The same, where only the branches whose full names `counts` accepts are other branches.
+    pub fn remove_if_held_by(&self, counts: impl Fn(&str) -> bool) -> Result<()> {
         let Repository { root, git_dir, common_dir } = &self.checkout;
         let mut keep_repository = false;
         disk::remove(root)?;
@@ -180,7 +186,7 @@ impl Worktree {
             disk::remove(git_dir)?;
             let (git, branch) = (self.checkout.shared(), format!("refs/heads/{}", self.branch));
             if let Some(tip) = self.checkout.commit_of(&branch)? {
-                if !self.has_own_commits(&tip)? {
+                if !self.has_own_commits(&tip, counts)? {
                     // git refuses if the user has the branch checked out, and then it should stay.
                     git.ask(&[&"branch", &"-D", &self.branch], &[])?;
                 } else {

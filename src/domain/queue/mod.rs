@@ -24,10 +24,11 @@ pub use self::settings::{Mode, Settings};
 pub use self::task::{Batch, Progress, QueuedTask, Task, TaskStatus, check_distinct, slug, whole_if_possible};
 pub use self::triage::{Blocked, Triage, triage};
 use super::decision::{Decision, DecisionKind};
-use super::run::{Lane, Status};
+use super::run::{Ending, Lane, Status};
 use super::text;
 use super::time::Time;
 use super::usage::Usage;
+use super::wake::{Cause, NewWake};
 
 /// How many ready and blocked tasks a proposal lists.
 pub const LISTED_IN_PROPOSAL: usize = 50;
@@ -88,6 +89,8 @@ pub struct State {
     /// When the next task that failed is ready again.
     pub next_retry: Option<Time>,
     throttled_until: Option<Time>,
+    /// Recipients have been told that a limit has stopped it.
+    has_told_of_stop: bool,
 
     /// The key of the pending `discovery` decision.
     pub proposal: Option<String>,
@@ -207,8 +210,22 @@ impl Queue {
             .discover
             .as_ref()
             .map(|_| if self.discovery_is_due(now) { now } else { state.next_discovery });
-        let void_proposal = state.ends_at.filter(|_| state.proposal.is_some());
-        [start, state.next_retry, discovery, void_proposal].into_iter().flatten().min()
+        [start, state.next_retry, discovery, state.ends_at].into_iter().flatten().min()
+    }
+
+    /// The wakes that are owed, if a limit has just brought it to rest.
+    pub fn tell_of_stop(&mut self, now: Time) -> Vec<NewWake> {
+        let limit = self.limit_reached(now).filter(|_| self.active_runs() == 0);
+        let has_told = std::mem::replace(&mut self.state.has_told_of_stop, limit.is_some());
+        let Some(Ending { stop, reason, .. }) = limit.filter(|_| !has_told) else { return Vec::new() };
+        let (State { counts, spent, started, .. }, spec) = (&self.state, &self.settings.spec);
+        let payload = json!({
+            "queue": self.name, "stop": stop, "reason": reason, "counts": counts,
+            "tokens_used": spent.tokens_used, "cost_usd": spent.cost_usd,
+        });
+        let (subject, labels) = (self.path(), &spec.labels);
+        Cause { kind: "queue_stopped", run_id: None, subject, serial: *started, labels, payload, at: now }
+            .wakes(&spec.notify.recipient)
     }
 
     /// Whether the pending proposal no longer holds.

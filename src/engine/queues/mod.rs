@@ -103,7 +103,7 @@ impl Engine {
         let queue = self.take_turn(name, Order::Delete).await?;
         self.hooks.logs().delete_run(-queue.key).await.map_err(anyhow::Error::from)?;
         let result = self.result_of(&queue);
-        Ok(tokio::task::spawn_blocking(move || result.remove(None)).await.map_err(anyhow::Error::from)??)
+        Ok(tokio::task::spawn_blocking(move || result.remove_result()).await.map_err(anyhow::Error::from)??)
     }
 
     /// Refuses to bring back an attempt that its task has left behind, since the task would run twice.

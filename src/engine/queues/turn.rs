@@ -62,6 +62,7 @@ impl Turn<'_> {
         }
         let serves = engine.serves(&turn.queue.lane);
         turn.advance(serves).await?;
+        turn.tx.add_wakes(&turn.queue.tell_of_stop(turn.now)).await?;
         let discovers = serves && turn.queue.begin_discovery(turn.now);
         let queue = turn.commit().await?;
         if discovers {

@@ -21,6 +21,8 @@ fn running_tasks_together_stay_within_the_budget() {
 
     Queue::put(&server, json!({"spec": spending(10, 0.25), "concurrency": 2, "cost_budget": 4.25}));
     assert_has(&queue.rest(), json!({"stop": "cost_budget", "cost_usd": 4.25, "tokens_used": 170}));
+    let wakes = server.items("/wakes").into_iter().filter(|wake| wake["kind"] == "queue_stopped");
+    assert_eq!(wakes.map(|wake| wake["payload"]["stop"].clone()).collect::<Vec<_>>(), ["token_budget", "cost_budget"]);
 }
 
 #[test]

@@ -101,6 +101,32 @@ fn work_that_is_taken_over_counts_as_the_tasks_own() {
 }
 
 #[test]
+fn until_a_task_is_done_the_queue_takes_in_the_users_own_fixes() {
+    let home = repository(&[("notes", "committed\n")]);
+    home.write("notes", "uncommitted\n");
+    let server = home.serve();
+    let queue = Queue::put(&server, json!({"spec": spec(&home, "test -e fix"), "max_attempts": 1}));
+    assert_has(&queue.add(json!([{"id": "a", "summary": "echo a >> notes"}])).rest()["counts"], json!({"parked": 1}));
+    home.sh("touch fix; git add fix; git commit -qm fix");
+    server.post("/queues/q/tasks/a/retry", json!({})).expect(200);
+    assert_has(&queue.rest()["counts"], json!({"done": 1}));
+    assert_eq!(home.sh("git merge-base --is-ancestor main loopgate/q; git show loopgate/q:notes"), "uncommitted\na\na");
+}
+
+#[test]
+fn removing_a_queue_keeps_work_that_the_user_has_not_merged() {
+    let home = repository(&[("notes", "")]);
+    let server = home.serve();
+    let queue = Queue::put(&server, json!({"spec": spec(&home, "true"), "max_attempts": 1}));
+    queue.add(json!([{"id": "a", "summary": "touch a"}, {"id": "b", "summary": "false"}])).rest();
+    server.delete("/queues/q").expect(204);
+    for run in server.items("/runs") {
+        server.delete(&format!("/runs/{}", run["id"].as_str().unwrap())).expect(204);
+    }
+    assert_eq!(home.sh("git diff --name-only main loopgate/q"), "a");
+}
+
+#[test]
 fn finish_asks_for_each_task_once_its_work_is_on_the_branch() {
     let home = repository(&[("notes", "")]);
     let server = home.serve();
