@@ -17,9 +17,9 @@ use crate::domain::run::Landing;
 use crate::domain::spec::Spec;
 
 impl Workspace {
-    /// The workspace that holds a queue's result. Runs' keys are positive, so its own is the queue's negated.
+    /// The workspace that holds a queue's result.
     pub fn of_queue(data: &Path, queue: i64, spec: Arc<Spec>) -> Workspace {
-        Workspace::new(data, -queue, spec)
+        Workspace::new(data, format!("queue-{queue}"), spec)
     }
 
     /// Where `prepare` has put it, if it has.

@@ -82,6 +82,7 @@ impl Engine {
         let (tokens, cost_usd) = queue.unreserved();
         let (dir, inherit_env) = (spec.workdir.clone(), queue.lane.is_shell());
         let call = Call {
+            // Runs' keys are positive, so this names no run's logs.
             site: &Site { spec, run: -queue.key, dir, inherit_env, env: Default::default(), writable: Vec::new() },
             hooks: queue.settings.discover.as_slice(),
             request: &request,
