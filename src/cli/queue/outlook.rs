@@ -82,7 +82,7 @@ impl Baseline {
 
 /// The most that `tasks` more tasks can use, by the limits in force.
 pub fn worst_case(queue: &QueueView, tasks: u64) -> String {
-    let (settings, stop) = (&queue.settings, &queue.settings.spec.stop);
+    let (settings, stop) = (&queue.settings, queue.settings.spec.limits());
     // A conflict earns a task one more attempt.
     let spare = u64::from(settings.concurrency > 1 && settings.spec.workdir.is_some());
     let by_attempts = settings.max_attempts.on().map(|each| tasks.saturating_mul(u64::from(each.get()) + spare));
@@ -99,9 +99,9 @@ pub fn worst_case(queue: &QueueView, tasks: u64) -> String {
     let count = |limit: &NonZeroU64| limit.get() as f64;
     let tokens_left = settings.token_budget.map(|budget| count(&budget) - queue.spent.tokens_used as f64);
     let usd_left = settings.cost_budget.map(|budget| budget - queue.spent.priced_usd.unwrap_or(0.0));
-    let iterations = wording::count(stop.max_iterations().map_or(0, |limit| limit.get()), "iteration");
+    let iterations = stop.max_iterations().map(|limit| format!(" of {}", wording::count(limit.get(), "iteration")));
     let parts = [
-        runs.map_or("no limit on runs".into(), |runs| format!("{} of {iterations}", wording::count(runs, "run"))),
+        runs.map_or("no limit on runs".into(), |runs| wording::count(runs, "run") + &iterations.unwrap_or_default()),
         most(stop.token_budget().map(count), tokens_left)
             .map_or("no token limit".into(), |n| wording::count(n as u64, "token")),
         most(stop.cost_budget().copied(), usd_left)

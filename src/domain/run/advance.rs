@@ -187,7 +187,8 @@ impl Run {
     }
 
     pub(super) fn seal(&self, status: Status) -> Next {
-        let subject = text::one_line(self.spec.goal.as_deref().unwrap_or("Make the check pass"), 68);
+        let title = self.spec.goal.as_deref().and_then(|goal| goal.trim().split("\n\n").next());
+        let subject = text::one_line(title.unwrap_or("Make the check pass"), 68);
         let verdict = if status == Status::Succeeded { "The check passed" } else { "The check did not pass" };
         Next::Files(FilesTask::Seal { message: format!("{subject}\n\n{verdict} in loopgate run {}.", self.id()) })
     }
