@@ -24,9 +24,10 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Extension, Json, Router, middleware};
+use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{self, ContentBuilder, Ref, ResponseBuilder};
+use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::SwaggerUi;
 
@@ -66,7 +67,7 @@ fn guarded() -> Routes {
 }
 
 /// The document served at `/openapi.json`.
-pub fn document() -> openapi::OpenApi {
+pub fn document() -> Value {
     let mut document = Routes::with_openapi(Outline::openapi()).merge(health::routes()).merge(guarded()).into_openapi();
     document
         .components
@@ -82,7 +83,27 @@ pub fn document() -> openapi::OpenApi {
             operation.responses.responses.insert("default".into(), refusal.clone().into());
         }
     }
+    let mut document = json!(document);
+    fold_annotations(&mut document);
     document
+}
+
+/// utoipa writes an inlined field's description or default as a second schema, of type `object`, which
+/// no text or number could then satisfy.
+fn fold_annotations(node: &mut Value) {
+    let annotates = |key: &String| ["type", "description", "default"].contains(&key.as_str());
+    if let Some([Value::Object(schema), Value::Object(notes)]) =
+        node.get("allOf").and_then(Value::as_array).map(Vec::as_slice)
+        && notes.keys().all(annotates)
+    {
+        let notes = notes.clone().into_iter().filter(|(key, _)| key != "type");
+        *node = schema.clone().into_iter().chain(notes).collect();
+    }
+    match node {
+        Value::Object(fields) => fields.values_mut().for_each(fold_annotations),
+        Value::Array(items) => items.iter_mut().for_each(fold_annotations),
+        _ => {}
+    }
 }
 
 /// The API for a command in this process, which can already read the data folder.

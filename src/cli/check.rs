@@ -46,7 +46,7 @@ impl Check {
 
 /// Prints the spec's part of the OpenAPI document as a JSON Schema that stands alone.
 pub fn print_schema() -> anyhow::Result<ExitCode> {
-    let mut components = json!(crate::api::document())["components"]["schemas"].take();
+    let mut components = crate::api::document()["components"]["schemas"].take();
     let (mut spec, mut definitions, mut wanted) = (components["Spec"].clone(), Map::new(), Vec::new());
     repoint(&mut spec, &mut wanted);
     while let Some(name) = wanted.pop() {
