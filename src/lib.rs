@@ -9,4 +9,5 @@ pub mod engine;
 pub mod hooks;
 pub mod store;
 pub mod telemetry;
+pub mod ui;
 pub mod workspace;

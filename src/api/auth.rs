@@ -17,6 +17,7 @@ use futures_util::StreamExt;
 use subtle::ConstantTimeEq;
 
 use super::problem::{Problem, Result};
+use super::sessions;
 use crate::domain::token::{self, Scope};
 use crate::engine::Engine;
 use crate::store::Sign;
@@ -97,13 +98,23 @@ fn bearer_digest(headers: &HeaderMap) -> Result<String> {
     Ok(token::digest(secret))
 }
 
-/// Lets a known token in. Revoking it also ends its long polls and streams.
+/// Lets a known token in, or a browser whose session stands for one. Revoking it also ends its long polls and streams.
 pub async fn authenticate(
     State((access, engine)): State<(Arc<Access>, Arc<Engine>)>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let digest = bearer_digest(request.headers())?;
+    let (headers, is_safe) = (request.headers(), request.method().is_safe());
+    let digest = match bearer_digest(headers) {
+        Ok(digest) => digest,
+        Err(refusal) => {
+            let digest = sessions::token_of(&engine, headers).await?.ok_or(refusal)?;
+            if !is_safe {
+                sessions::require_own_origin(&engine, headers)?;
+            }
+            digest
+        }
+    };
     let caller = access.holder(&engine, &digest).await?;
     let is_revocable = *caller.name != *token::ADMIN;
     request.extensions_mut().insert(caller);

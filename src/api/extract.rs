@@ -22,35 +22,34 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let too_large = || {
-            Problem::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "too_large",
-                "a request holds at most 4 MiB; pass large data by reference",
-            )
-        };
-        let (Parts { headers, .. }, body) = request.into_parts();
-        let text_of = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        if text_of(header::CONTENT_LENGTH)
-            .and_then(|length| length.parse::<u64>().ok())
-            .is_some_and(|length| length > MAX_BYTES as u64)
-        {
-            return Err(too_large());
-        }
-        let is_toml =
-            text_of(header::CONTENT_TYPE).is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/toml"));
-        let malformed = |why: String| Problem::new(StatusCode::BAD_REQUEST, "malformed_body", why);
-        let bytes = axum::body::to_bytes(body, MAX_BYTES).await.map_err(|error| match error.into_inner() {
-            error if error.is::<http_body_util::LengthLimitError>() => too_large(),
-            error => malformed(format!("the body could not be read: {error}")),
-        })?;
-        let text = str::from_utf8(&bytes).map_err(|error| malformed(format!("the body is not UTF-8: {error}")))?;
+        let kind = request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let is_toml = kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/toml"));
+        let text = &read_text(request).await?;
         Ok(Body(match (is_toml, text.trim()) {
             (true, _) => Format::Toml.read(text),
             (false, "") => Format::Json.read("{}"),
             (false, _) => Format::Json.read(text),
         }?))
     }
+}
+
+/// A request's body, within the limit on its size.
+pub async fn read_text(request: Request) -> Result<String> {
+    let too_large = || {
+        let detail = "a request holds at most 4 MiB; pass large data by reference";
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
+    };
+    let length = request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    if length.is_some_and(|length: u64| length > MAX_BYTES as u64) {
+        return Err(too_large());
+    }
+    let malformed = |why: String| Problem::new(StatusCode::BAD_REQUEST, "malformed_body", why);
+    let bytes =
+        axum::body::to_bytes(request.into_body(), MAX_BYTES).await.map_err(|error| match error.into_inner() {
+            error if error.is::<http_body_util::LengthLimitError>() => too_large(),
+            error => malformed(format!("the body could not be read: {error}")),
+        })?;
+    String::from_utf8(bytes.into()).map_err(|error| malformed(format!("the body is not UTF-8: {error}")))
 }
 
 pub struct Path<T>(pub T);

@@ -13,10 +13,11 @@ pub mod problem;
 pub mod queues;
 mod recipients;
 pub mod runs;
+pub mod sessions;
 mod steps;
 mod tasks;
 pub mod tokens;
-mod wakes;
+pub mod wakes;
 pub mod work;
 
 use std::sync::Arc;
@@ -63,6 +64,7 @@ fn guarded() -> Routes {
         .merge(work::routes())
         .merge(recipients::routes())
         .merge(tokens::routes())
+        .merge(sessions::routes())
         .merge(audit::routes())
 }
 

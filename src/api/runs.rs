@@ -29,7 +29,7 @@ pub fn routes() -> Routes {
 }
 
 /// Refuses a caller who may not see this run.
-pub(super) async fn require_sight(engine: &Engine, caller: &Caller, id: &str) -> Result<()> {
+pub async fn require_sight(engine: &Engine, caller: &Caller, id: &str) -> Result<()> {
     let started_it =
         async || Ok::<_, crate::engine::Error>(engine.load_run(id).await?.origin.started_by == *caller.name);
     if !caller.may(Scope::Read) && caller.may(Scope::Start) && started_it().await? {

@@ -32,7 +32,7 @@ pub fn routes() -> Routes {
         .routes(routes!(get_wake))
 }
 
-fn require_reader(caller: &Caller) -> Result<()> {
+pub fn require_reader(caller: &Caller) -> Result<()> {
     if caller.may(Scope::Read) { Ok(()) } else { caller.require(Scope::Wakes) }
 }
 

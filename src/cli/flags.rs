@@ -9,14 +9,13 @@ use serde_json::{Map, Value, json};
 
 use super::exit::usage;
 use super::learning::LayerFlags;
-use crate::domain::input::{Format, Invalid};
+use crate::domain::input::{self, Invalid};
 
 pub const AGENTS: [&str; 4] = ["claude", "codex", "gemini", "opencode"];
 
-/// A value as TOML or JSON would have it, such as `5`, `false` or `{window = 4}`. Anything else is text.
+/// [`input::loose`] as a clap value parser.
 pub fn loose(text: &str) -> Result<Value, Infallible> {
-    let as_toml = |_| Format::Toml.read::<Value>(&format!("value = {text}")).map(|mut table| table["value"].take());
-    Ok(Format::Json.read(text).or_else(as_toml).unwrap_or_else(|_| text.into()))
+    Ok(input::loose(text))
 }
 
 /// A clap value parser for `NAME=VALUE`.

@@ -22,6 +22,7 @@ mod keeping;
 mod learning;
 mod log_file;
 mod narrate;
+mod open;
 mod plan;
 mod question;
 mod queue;
@@ -100,6 +101,8 @@ enum Command {
     Backup(keeping::Backup),
     /// Delete old runs, with their output, checkpoints and worktrees
     Prune(keeping::Prune),
+    /// Print a link that signs a browser in to the web page
+    Open(open::Open),
     /// Try the five guards in a temporary folder
     Selftest,
     /// Print the JSON Schema of a spec, for editors
@@ -138,6 +141,7 @@ impl Command {
             Command::Pause(command) => command.run(global).await,
             Command::Cancel(command) => command.run(global).await,
             Command::Rm(command) => command.run(global).await,
+            Command::Open(command) => command.run(global).await,
             Command::Serve(command) => command.run(global).await,
             Command::Queue(command) => command.run(global).await,
             Command::Backup(command) => command.run(global).await,

@@ -6,13 +6,13 @@ use clap::Args;
 use serde_json::json;
 
 use super::attend::{Attendant, Manner};
-use super::client::name;
+use super::client::{Client, name};
 use super::exit::usage;
 use super::flags::{Overrides, StopFlags, stop_flag};
 use super::global::refuse_in_hook;
 use super::spec::{Loaded, Sources, SpecArgs};
 use super::term::{self, BOLD, paint};
-use super::{Global, plan, summary};
+use super::{Global, open, plan, summary};
 use crate::domain::run::Status;
 use crate::engine::{Role, RunView};
 
@@ -46,9 +46,10 @@ pub async fn start(
     manner: &Manner,
 ) -> anyhow::Result<(RunView, ExitCode)> {
     let client = global.connect(Role::Foreground).await?;
+    open::provide_page(&client).await;
     let attendant = Attendant::new(global, manner, &client)?;
     let run: RunView = client.post("/runs", &spec).await.map_err(|error| sources.explain(error))?;
-    announce(global, &run);
+    announce(global, &client, &run).await;
     if run.status.is_at_rest() {
         tell!("This run was started before, so what follows is its record.");
     }
@@ -56,8 +57,9 @@ pub async fn start(
     attendant.attend(run, narrator).await
 }
 
-fn announce(global: &Global, run: &RunView) {
-    let link = global.url().map(|_| format!("  {}", run.url));
+async fn announce(global: &Global, client: &Client, run: &RunView) {
+    let link = open::link_for_person(client, std::io::stderr(), Some(&run.id)).await;
+    let link = link.or_else(|| global.url().map(|_| run.url.clone())).map(|link| format!("  {link}"));
     term::err(paint(BOLD, format!("run {}", run.id)) + link.unwrap_or_default());
     plan::describe(&run.spec, global.url().is_none()).into_iter().for_each(term::err);
     tell!("");
@@ -80,6 +82,7 @@ impl Resume {
     pub async fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         refuse_in_hook("resume")?;
         let (client, path) = (global.connect(Role::Foreground).await?, format!("/runs/{}", self.id));
+        open::provide_page(&client).await;
         let attendant = Attendant::new(global, &self.manner, &client)?;
         let mut run: RunView = client.get(&path).await?;
         let mut narrator = attendant.narrator(&run);
@@ -109,7 +112,7 @@ impl Resume {
         if let Some(engine) = client.engine() {
             engine.adopt_run(&run.id).await?;
         }
-        announce(global, &run);
+        announce(global, &client, &run).await;
         run.pending.iter().for_each(|decision| narrator.screen.line(super::question::heading(decision)));
         Ok(attendant.attend(run, narrator).await?.1)
     }

@@ -12,9 +12,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use url::Url;
 
-use super::Global;
+use super::client::Client;
 use super::signals::Signals;
 use super::term::quoted;
+use super::{Global, open};
 use crate::api::auth::{self, Access};
 use crate::domain::time::Period;
 use crate::engine::{Config, Engine, Role};
@@ -76,13 +77,19 @@ impl Serve {
         }
         self.retention.into_iter().for_each(|age| engine.retain_for(age.0));
         let access = Arc::new(Access { admin_token: auth::admin_token(&engine.config.data)?, allowed_hosts });
-        let router = crate::api::served(engine.clone(), access, axum::Router::new());
+        let router = crate::ui::served(engine.clone(), access);
 
         // It goes on answering while approved actions finish.
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         tokio::spawn(axum::serve(listener, router).into_future());
+        open::publish_address(&engine)
+            .unwrap_or_else(|error| tracing::warn!("`loopgate open` will not find this server: {error}"));
         say!("listening on http://{address}");
         say!("try a first run:\n  {}", first_request(reachable(address), &engine.config.data));
+        match open::link_for_person(&Client::local(engine.clone()), std::io::stdout(), None).await {
+            Some(link) => say!("open the page (this link works once):\n  {link}"),
+            None => say!("`{}` gives a link to the page", global.command("open")),
+        }
         signals.next().await;
         signals.exit_on_next();
         tracing::info!("shutting down once approved actions have finished; another signal exits at once");

@@ -15,7 +15,7 @@ pub fn headline(run: &RunView) -> Text {
     Text::from(format!("run {} ", run.id))
         + wording::status(run.status)
         + reason
-        + paint(DIM, format!("  [{}]", wording::totals(run)))
+        + paint(DIM, format!("  [{}]", run.totals()))
 }
 
 /// Commands that are worth running now, each with what it does.
@@ -30,7 +30,7 @@ pub fn next_steps(global: &Global, run: &RunView) -> Vec<Text> {
         (Status::Paused | Status::Queued | Status::Waiting, _) | (Status::Stopped, Some("escalated")) => {
             suggest(format!("resume {id}"), "go on");
         }
-        (Status::Stopped, Some(stop)) => match higher_limit(run, stop) {
+        (Status::Stopped, Some(stop)) => match run.higher_limit(stop) {
             Some(limit) => suggest(format!("resume {id} {} {limit}", stop_flag(stop)), "go on with a higher limit"),
             None => suggest(format!("resume {id} --guidance TEXT"), "go on, with a hint"),
         },
@@ -66,22 +66,4 @@ pub fn next_steps(global: &Global, run: &RunView) -> Vec<Text> {
 pub fn commented(commands: impl IntoIterator<Item = (String, String)>) -> Vec<Text> {
     let row = |(command, effect)| row![paint(ACCENT, format!("  {command}")), paint(DIM, format!("# {effect}"))];
     table::align(commands.into_iter().map(row).collect(), None)
-}
-
-/// A value that lets the run go on, for the limits that a resume does not start counting afresh.
-fn higher_limit(run: &RunView, stop: &str) -> Option<String> {
-    let limits = run.spec.limits();
-    Some(match stop {
-        "max_iterations" => run.iterations.saturating_mul(2).to_string(),
-        "max_episodes" => run.episodes?.saturating_mul(2).to_string(),
-        "reflection_budget" => limits.reflection_budget()?.get().saturating_mul(2).to_string(),
-        "evaluator_update_budget" => limits.evaluator_update_budget()?.get().saturating_mul(2).to_string(),
-        "score_plateau" => "false".into(),
-        "token_budget" => run.tokens_used.saturating_add(limits.token_budget()?.get()).to_string(),
-        "cost_budget" => {
-            format!("{:.2}", run.cost_usd.unwrap_or(*limits.cost_budget()?) + limits.cost_budget()?.max(0.01))
-        }
-        "timeout" => format!("{}s", (run.elapsed.0 + limits.timeout()?.0).as_secs() + 1),
-        _ => return None,
-    })
 }

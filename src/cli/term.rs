@@ -1,6 +1,5 @@
 //! Printing. Everything passes through [`Text`], so nothing that a hook wrote can steer the terminal.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::ops::Add;
 use std::sync::OnceLock;
@@ -17,6 +16,8 @@ macro_rules! say {
 macro_rules! tell {
     ($($format:tt)*) => { $crate::cli::term::err(format!($($format)*)) };
 }
+
+pub use crate::domain::text::visible as safe;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -70,21 +71,6 @@ pub fn paint(style: Style, text: impl AsRef<str>) -> Text {
         text if text.is_empty() => Text::default(),
         text => Text(format!("{style}{text}{style:#}")),
     }
-}
-
-/// Spells out each character that could move the cursor or reorder a line. The spelling is JSON's,
-/// so JSON keeps its meaning.
-pub fn safe(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || c.is_control() && !matches!(c, '\n' | '\t') {
-            _ = write!(shown, "\\u{:04x}", u32::from(c));
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
 }
 
 /// `word` as a shell would need it typed.

@@ -8,7 +8,8 @@ use crate::domain::run::Status;
 use crate::domain::step::Step;
 use crate::domain::text::{of_value, one_line};
 use crate::domain::time::Time;
-use crate::engine::{RunView, now};
+pub use crate::domain::wording::{count, dollars, number, spending};
+use crate::engine::now;
 
 pub fn status(status: Status) -> Text {
     let style = match status {
@@ -19,31 +20,6 @@ pub fn status(status: Status) -> Text {
         Status::Cancelled => DIM,
     };
     paint(style.bold(), status.as_str())
-}
-
-/// A number with its thousands set apart.
-pub fn number(n: u64) -> String {
-    indicatif::HumanCount(n).to_string()
-}
-
-pub fn count(n: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(n), if n == 1 { "" } else { "s" })
-}
-
-pub fn dollars(usd: f64) -> String {
-    if usd > 0.0 && usd < 0.1 { format!("${usd:.4}") } else { format!("${usd:.2}") }
-}
-
-/// Tokens and their cost, if anything was spent. An unknown cost is never shown as nothing.
-pub fn spending(tokens: u64, cost_usd: Option<f64>) -> Option<String> {
-    let cost = cost_usd.map_or_else(|| "cost unknown".into(), dollars);
-    (tokens > 0 || cost_usd.is_some()).then(|| format!("{}, {cost}", count(tokens, "token")))
-}
-
-pub fn totals(run: &RunView) -> String {
-    let parts = [count(run.iterations, "iteration"), run.elapsed.to_string()];
-    let episodes = run.episodes.map(|episodes| count(episodes, "episode"));
-    episodes.into_iter().chain(parts).chain(spending(run.tokens_used, run.cost_usd)).collect::<Vec<_>>().join(", ")
 }
 
 pub fn ago(time: Time) -> String {

@@ -94,6 +94,12 @@ impl Format {
     }
 }
 
+/// A value as TOML or JSON would have it, such as `5`, `false` or `{window = 4}`. Anything else is text.
+pub fn loose(text: &str) -> Value {
+    let as_toml = |_| Format::Toml.read::<Value>(&format!("value = {text}")).map(|mut table| table["value"].take());
+    Format::Json.read(text).or_else(as_toml).unwrap_or_else(|_| text.into())
+}
+
 fn json_value(text: &str) -> Result<Value, Invalid> {
     if nests_too_deeply(text) {
         return Err(Invalid::syntax(0, format!("nested more than {MAX_DEPTH} levels deep; flatten it")));

@@ -1,6 +1,7 @@
 //! Bounding and flattening untrusted text. Every cut falls on a character boundary.
 
 use std::borrow::Cow;
+use std::fmt::Write;
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -53,6 +54,30 @@ pub fn of_value(value: &Value) -> Cow<'_, str> {
         Value::String(text) => text.into(),
         other => other.to_string().into(),
     }
+}
+
+/// Text as it is, nothing for null, and any other value as indented JSON.
+pub fn laid_out(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => format!("{other:#}"),
+    }
+}
+
+/// Spells out each character that could move the cursor or reorder a line. The spelling is JSON's,
+/// so JSON keeps its meaning.
+pub fn visible(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || c.is_control() && !matches!(c, '\n' | '\t') {
+            _ = write!(shown, "\\u{:04x}", u32::from(c));
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
 }
 
 /// A hash of a value's structure: the order of an object's keys plays no part.

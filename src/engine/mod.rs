@@ -257,6 +257,11 @@ impl Engine {
         self.base_url.read().clone()
     }
 
+    /// The address that a server on this store last gave.
+    pub async fn last_server(&self) -> Result<Option<String>> {
+        Ok(self.store.read().await?.setting(BASE_URL_SETTING).await?)
+    }
+
     /// Sets where links lead. A server's address is also kept, for the links that commands make.
     pub async fn set_base_url(&self, url: &str) -> Result<()> {
         let url = url.trim_end_matches('/');

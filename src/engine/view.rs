@@ -14,6 +14,7 @@ use crate::domain::run::{Intent, Run, Stage, Status, outer_id};
 use crate::domain::spec::Spec;
 use crate::domain::step::Step;
 use crate::domain::time::{Period, Time};
+use crate::domain::wording::{count, spending};
 
 /// One execution of a spec.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -122,5 +123,36 @@ impl Engine {
             created_at: run.origin.created_at,
             ended_at: state.ended_at,
         }
+    }
+}
+
+impl RunView {
+    pub fn totals(&self) -> String {
+        let parts = [count(self.iterations, "iteration"), self.elapsed.to_string()];
+        let episodes = self.episodes.map(|episodes| count(episodes, "episode"));
+        episodes
+            .into_iter()
+            .chain(parts)
+            .chain(spending(self.tokens_used, self.cost_usd))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    /// A value that lets the run go on, for the limits that a resume does not start counting afresh.
+    pub fn higher_limit(&self, stop: &str) -> Option<String> {
+        let limits = self.spec.limits();
+        Some(match stop {
+            "max_iterations" => self.iterations.saturating_mul(2).to_string(),
+            "max_episodes" => self.episodes?.saturating_mul(2).to_string(),
+            "reflection_budget" => limits.reflection_budget()?.get().saturating_mul(2).to_string(),
+            "evaluator_update_budget" => limits.evaluator_update_budget()?.get().saturating_mul(2).to_string(),
+            "score_plateau" => "false".into(),
+            "token_budget" => self.tokens_used.saturating_add(limits.token_budget()?.get()).to_string(),
+            "cost_budget" => {
+                format!("{:.2}", self.cost_usd.unwrap_or(*limits.cost_budget()?) + limits.cost_budget()?.max(0.01))
+            }
+            "timeout" => format!("{}s", (self.elapsed.0 + limits.timeout()?.0).as_secs() + 1),
+            _ => return None,
+        })
     }
 }

@@ -91,6 +91,8 @@ pub struct RunFilter {
     pub labels: Vec<String>,
     /// Part of the id or the goal.
     pub search: Option<String>,
+    /// The lowest key that is looked at.
+    pub floor: Option<RunKey>,
 }
 
 impl Conn {
@@ -162,6 +164,9 @@ impl RunFilter {
             ),
             None => query.push(" WHERE pk < ?", params![before]),
         };
+        if let Some(floor) = self.floor {
+            query.push(if self.labels.is_empty() { " AND pk >= ?" } else { " AND lead.run >= ?" }, params![floor]);
+        }
         for label in self.labels.iter().skip(1) {
             query
                 .push(" AND EXISTS (SELECT 1 FROM run_labels WHERE label = ? AND run_labels.run = pk)", params![label]);

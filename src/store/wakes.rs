@@ -31,10 +31,20 @@ fn read(row: &Row, now: Time) -> Result<Wake> {
     })
 }
 
+fn page(rows: &[Row], window: Window, now: Time) -> Result<Page<Wake>> {
+    Ok(Page::of(rows.iter().map(|row| Ok((row.get(0)?, read(row, now)?))).collect::<Result<_>>()?, window.limit))
+}
+
 impl Conn {
     pub async fn wake(&mut self, id: &str, now: Time) -> Result<Option<Wake>> {
         let row = self.one(sql!(format!("SELECT pk, {COLUMNS} FROM wakes WHERE id = $1"), id)).await?;
         row.map(|row| read(&row, now)).transpose()
+    }
+
+    /// Newest first, whatever their status.
+    pub async fn latest_wakes(&mut self, window: Window, now: Time) -> Result<Page<Wake>> {
+        let query = format!("SELECT pk, {COLUMNS} FROM wakes WHERE pk < $1 ORDER BY pk DESC LIMIT $2");
+        page(&self.all(sql!(query, window.after.unwrap_or(i64::MAX), window.limit + 1)).await?, window, now)
     }
 
     /// Oldest first. With no `status`, those that are still to be delivered.
@@ -62,8 +72,7 @@ impl Conn {
         }
         let order = if is_claimed { " ORDER BY pk + 0 LIMIT ?" } else { " ORDER BY pk LIMIT ?" };
         query.push(order, params![window.limit + 1]);
-        let rows = self.all(query).await?;
-        Ok(Page::of(rows.iter().map(|row| Ok((row.get(0)?, read(row, now)?))).collect::<Result<_>>()?, window.limit))
+        page(&self.all(query).await?, window, now)
     }
 }
 

@@ -8,6 +8,7 @@ mod cli;
 mod faults;
 mod keeping;
 mod learning;
+mod page;
 mod pushes;
 mod queues;
 mod runs;

@@ -8,7 +8,6 @@ use super::state::push_bounded;
 use crate::domain::step::Step;
 use crate::domain::time::{Period, Time};
 
-const WINDOW: usize = 5;
 /// A step shorter than this is no spike, however quick the others were.
 const DURATION_FLOOR: Duration = Duration::from_secs(1);
 
@@ -37,6 +36,9 @@ pub struct Pace {
 }
 
 impl Pace {
+    /// How many steps set the usual pace.
+    pub const WINDOW: usize = 5;
+
     /// Whether `step`, which is not counted yet, is a spike.
     pub fn spike(&self, step: &Step) -> Option<Spike> {
         let tokens = excess(step.tokens as f64, self.recent.iter().map(|recent| recent.0));
@@ -55,7 +57,7 @@ impl Pace {
 
     pub fn count(&mut self, step: &Step, interval: Option<Period>, at: Time) {
         self.spikes_in_a_row = if self.spike(step).is_some() { self.spikes_in_a_row + 1 } else { 0 };
-        push_bounded(&mut self.recent, (step.tokens as f64, step.duration.0.as_secs_f64()), WINDOW);
+        push_bounded(&mut self.recent, (step.tokens as f64, step.duration.0.as_secs_f64()), Self::WINDOW);
         let delay = self.throttle().max(interval.unwrap_or_default().0);
         self.not_before = (!delay.is_zero()).then(|| at + delay);
     }

@@ -2,22 +2,15 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::ptr::null_mut;
 
 use serde_json::json;
 
 use super::{HELD, Running, typed, words};
-use crate::support::{Home, assert_has, until};
+use crate::support::{Home, assert_has, open_terminal, until};
 
 /// A command whose stdin is a terminal, and that terminal's keyboard.
 fn on_terminal(home: &Home, line: &str) -> (Running, File) {
-    let (mut keyboard, mut terminal) = (0, 0);
-    // SAFETY: on success both descriptors are new, so nothing else owns them.
-    let (keyboard, terminal) = unsafe {
-        assert_eq!(libc::openpty(&raw mut keyboard, &raw mut terminal, null_mut(), null_mut(), null_mut()), 0);
-        (File::from_raw_fd(keyboard), OwnedFd::from_raw_fd(terminal))
-    };
+    let (keyboard, terminal) = open_terminal();
     (Running::of(home.loopgate().args(words(line)).stdin(terminal)), keyboard)
 }
 

@@ -7,6 +7,7 @@ mod home;
 mod mock;
 mod project;
 mod server;
+mod terminal;
 mod tether;
 
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ pub use self::home::Home;
 pub use self::mock::{Mock, Received};
 pub use self::project::{assert_succeeded, assert_tamper};
 pub use self::server::{Api, Reply, Server};
+pub use self::terminal::open_terminal;
 pub use self::tether::Tether;
 
 pub const TOKEN: &str = "test-token";
