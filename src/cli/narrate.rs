@@ -34,6 +34,8 @@ struct Telling {
     /// How much of each log was shown.
     offsets: HashMap<String, usize>,
     before_baseline: bool,
+    /// An optimization's baseline has yet to be measured.
+    unmeasured: bool,
     /// The last step passed, so verify may run again in its log.
     passed: bool,
     finishing: bool,
@@ -45,7 +47,11 @@ impl Narrator {
         let before_baseline = run.spec.verify_first == Some(true);
         Narrator {
             screen,
-            run: Telling { before_baseline, ..Telling::new(client, &run.id, with_output) },
+            run: Telling {
+                before_baseline,
+                unmeasured: run.spec.optimize.is_some(),
+                ..Telling::new(client, &run.id, with_output)
+            },
             episode: None,
         }
     }
@@ -103,7 +109,17 @@ impl Narrator {
 impl Telling {
     fn new(client: Client, id: &str, with_output: bool) -> Telling {
         let (id, offsets) = (id.into(), HashMap::new());
-        Telling { client, id, with_output, seq: 0, offsets, before_baseline: false, passed: false, finishing: false }
+        Telling {
+            client,
+            id,
+            with_output,
+            seq: 0,
+            offsets,
+            before_baseline: false,
+            unmeasured: false,
+            passed: false,
+            finishing: false,
+        }
     }
 
     fn of_episode(&self, id: &str) -> Telling {
@@ -121,6 +137,7 @@ impl Telling {
     async fn skip_to(&mut self, run: &RunView) -> anyhow::Result<()> {
         self.seq = run.seq;
         self.before_baseline &= run.baseline_passed.is_none();
+        self.unmeasured &= run.optimize.is_none();
         self.passed = run.last_step.as_ref().is_some_and(|step| step.goal_met);
         self.finishing = run.spec.finish.is_some();
         self.read_logs(run.iterations, None).await?;
@@ -154,6 +171,7 @@ impl Telling {
         }
         match event {
             Event::Check(check) => self.before_baseline &= !check.baseline,
+            Event::Measured(_) => self.unmeasured = false,
             Event::Step(step) => (self.passed, self.finishing) = (step.goal_met, false),
             Event::Answer(answered) => self.finishing |= self.passed || answered.key.starts_with("finish-"),
             _ => {}
@@ -168,7 +186,7 @@ impl Telling {
             (iterations == 0).then(|| "setup".into()),
             (iterations == 0).then(|| "baseline".into()),
             iterations.checked_sub(1).filter(|_| self.passed).map(|last| last.to_string()),
-            (!self.before_baseline).then(|| iterations.to_string()),
+            (!self.before_baseline && !self.unmeasured).then(|| iterations.to_string()),
             self.finishing.then(|| "finish".into()),
         ];
         for log in logs.into_iter().flatten().filter(|_| self.with_output) {
