@@ -127,6 +127,18 @@ fn removing_a_queue_keeps_work_that_the_user_has_not_merged() {
 }
 
 #[test]
+fn a_task_may_learn_over_episodes_and_still_land() {
+    let home = repository(&[("notes", "")]);
+    let server = home.serve();
+    let mut spec = spec(&home, "true");
+    spec["reflexion"] = json!({});
+    let queue = Queue::put(&server, json!({"spec": spec, "max_attempts": 1}));
+    queue.add(json!([{"id": "a", "summary": "touch a\n\nA note."}, {"id": "b", "summary": "cp a b"}]));
+    assert_has(&queue.rest()["counts"], json!({"done": 2}));
+    assert_eq!(home.sh("git log --format=%s main..loopgate/q"), "cp a b\ntouch a");
+}
+
+#[test]
 fn finish_asks_for_each_task_once_its_work_is_on_the_branch() {
     let home = repository(&[("notes", "")]);
     let server = home.serve();
