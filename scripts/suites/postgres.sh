@@ -7,7 +7,8 @@ source scripts/tools.sh
 need_debian postgresql openssl
 folder=$(mktemp -d)
 trap 'scripts/postgres crash "$folder"; rm -rf "$folder"' EXIT
-server=$(scripts/postgres create "$folder" fsync=off)
+# A debug build is slow at SCRAM and TLS. The tests that make their own PostgreSQL use both.
+server=$(POSTGRES_AUTH=md5 scripts/postgres create "$folder" fsync=off ssl=off)
 
 LOOPGATE_TEST_POSTGRES=$server cargo test --test stories -- --skip faults::crashes
 cargo test --test external postgres::

@@ -52,8 +52,10 @@ impl Database {
         let mut first = connecting.await.with_context(unreachable)?.map_err(plain).with_context(unreachable)?;
 
         // A frozen node's locks are freed well before the nodes that wait for them could lose their leases.
+        // Every query has an index, and a plan that is made while a table is small is kept as it grows.
         let settings = format!(
-            "SET idle_in_transaction_session_timeout = {}; SET default_transaction_isolation = 'read committed'; SET jit = off;",
+            "SET idle_in_transaction_session_timeout = {}; SET default_transaction_isolation = 'read committed'; \
+             SET jit = off; SET enable_seqscan = off;",
             (lease / 2).as_millis().clamp(2_000, 20_000)
         );
         let durable = format!(
