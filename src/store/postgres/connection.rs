@@ -47,6 +47,7 @@ pub struct Connection {
     pool: PgPool,
     idle: Option<PoolConnection<Postgres>>,
     mode: Mode,
+    patience: Duration,
 }
 
 /// A connection that awaits an answer. Dropped so, it is closed: the pool would wait for the answer.
@@ -67,7 +68,12 @@ pub struct Answer {
 impl Connection {
     /// It connects on its first statement.
     pub(super) fn new(pool: &PgPool, mode: Mode) -> Connection {
-        Connection { pool: pool.clone(), idle: None, mode }
+        Connection { pool: pool.clone(), idle: None, mode, patience: ANSWER_PATIENCE }
+    }
+
+    /// Gives up on an answer sooner. Connecting takes as long as it takes, or a slow start would never end.
+    pub(super) fn answering_within(self, patience: Duration) -> Connection {
+        Connection { patience, ..self }
     }
 
     pub async fn run<'q, E>(&mut self, statement: impl Fn() -> E) -> Result<Answer>
@@ -107,7 +113,7 @@ impl Connection {
             std::future::ready(Ok(answer))
         };
         let answering = busy.0.insert(conn).fetch_many(statement).try_fold(Answer::default(), add);
-        let answer = tokio::time::timeout(ANSWER_PATIENCE, answering).await.map_err(io::Error::from)?;
+        let answer = tokio::time::timeout(self.patience, answering).await.map_err(io::Error::from)?;
         if !answer.as_ref().is_err_and(is_cut) {
             self.idle = busy.0.take();
         }

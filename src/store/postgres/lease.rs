@@ -47,7 +47,7 @@ impl Lease {
     }
 
     fn connection(&self) -> Connection {
-        Connection::new(&self.pool, Mode::Repeatable)
+        Connection::new(&self.pool, Mode::Repeatable).answering_within(self.length / 3)
     }
 
     /// Begins a tenure under a new id.
@@ -75,7 +75,7 @@ impl Lease {
             }
             METRICS.leases_lost.inc();
             tracing::warn!(node = &*tenure.node, "lost the lease on the database; ending this process's hooks");
-            while !matches!(tokio::time::timeout(self.length / 2, self.join()).await, Ok(Ok(()))) {
+            while self.join().await.is_err() {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
             tracing::info!(node = &*self.tenure().node, "joined again");
@@ -86,17 +86,15 @@ impl Lease {
     async fn renew_while_known(&self, tenure: &Tenure) {
         const RENEW: &str = "UPDATE nodes SET renewed_at = clock_timestamp() WHERE id = $1";
         loop {
-            let (asked, mut conn) = (Moment::now(), self.connection());
-            let renewing = conn.run(|| sqlx::query(RENEW).bind(&*tenure.node));
-            let pause = match tokio::time::timeout(self.length / 3, renewing).await {
-                Ok(Ok(answer)) if answer.changed == 0 => return,
-                Ok(Ok(_)) => {
+            let asked = Moment::now();
+            let pause = match self.connection().run(|| sqlx::query(RENEW).bind(&*tenure.node)).await {
+                Ok(answer) if answer.changed == 0 => return,
+                Ok(_) => {
                     tenure.renew(asked);
                     self.length / 8
                 }
-                _ => self.length / 50,
+                Err(_) => self.length / 50,
             };
-            drop(conn);
             tokio::time::sleep(pause).await;
         }
     }
