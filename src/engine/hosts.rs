@@ -34,7 +34,10 @@ impl Engine {
         let Some(host) = self.store.host() else { return false };
         match run.origin.lane.0.strip_prefix("host:") {
             Some(theirs) => theirs != host && run.spec.workdir.is_some(),
-            None => run.state().place.is_some() && !self.config.data.join(format!("checkpoints/{}", run.key)).exists(),
+            None => {
+                let checkpoints = format!("checkpoints/{}", run.origin.workspace_key(run.key));
+                run.state().place.is_some() && !self.config.data.join(checkpoints).exists()
+            }
         }
     }
 

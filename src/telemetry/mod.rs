@@ -31,8 +31,11 @@ impl Happenings {
     /// Call it once they are committed.
     pub fn report(&self) {
         for entry in &self.entries {
-            METRICS.count(&entry.event);
-            log(&self.origin.id, &entry.event);
+            // An episode's beginning, decisions and end are told by its outer run.
+            if self.origin.episode.is_none() || matches!(entry.event, Event::Step(_)) {
+                METRICS.count(&entry.event);
+                log(&self.origin.id, &entry.event);
+            }
             self.trace.iter().for_each(|trace| trace.record(entry));
         }
     }

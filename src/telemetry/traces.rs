@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::domain::call::{Outcome, Phase, Request};
 use crate::domain::event::{End, Entry, Event};
-use crate::domain::run::{Origin, Run, Status};
+use crate::domain::run::{Origin, Run, Status, outer_id};
 use crate::domain::spec::{AgentName, Hook};
 use crate::domain::step::Step;
 use crate::domain::time::Time;
@@ -126,17 +126,20 @@ impl RunTrace {
     /// `None` when traces are off.
     pub fn of(run: &Run) -> Option<RunTrace> {
         let (export, origin, state) = (EXPORT.get()?.as_ref()?, run.origin.clone(), run.state());
-        let trace = TraceId::from_bytes(derive(&format!("{} {}", origin.id, origin.created_at.0)));
-        let span_from = |since: Time| SpanId::from_bytes(derive(&format!("{trace} {} {}", origin.id, since.0)));
+        let outer = origin.episode.as_ref().map(|parentage| (outer_id(&origin.id), parentage.outer_times));
+        let (root, created_at) =
+            outer.map_or((&*origin.id, origin.created_at), |(id, (created_at, _))| (id, created_at));
+        let trace = TraceId::from_bytes(derive(&format!("{root} {}", created_at.0)));
+        let span_of = |id: &str, since: Time| SpanId::from_bytes(derive(&format!("{trace} {id} {}", since.0)));
         // A run that had ended has sent its span, so what follows a resume is a child of that.
         let (since, parent) = match state.revived_at {
-            Some(since) => (since, span_from(origin.created_at)),
-            None => (origin.created_at, SpanId::INVALID),
+            Some(since) => (since, span_of(&origin.id, origin.created_at)),
+            None => (origin.created_at, outer.map_or(SpanId::INVALID, |(id, (_, since))| span_of(id, since))),
         };
         let decision = export.sampler.should_sample(None, trace, "", &SpanKind::Internal, &[], &[]).decision;
         let flags = TraceFlags::default().with_sampled(decision == SamplingDecision::RecordAndSample);
         let unfinished = state.work.is_in_iteration().then_some(state.work.active.0);
-        Some(RunTrace { id: span_from(since), origin, trace, parent, since, flags, unfinished })
+        Some(RunTrace { id: span_of(&origin.id, since), origin, trace, parent, since, flags, unfinished })
     }
 
     fn iteration_id(&self, iteration: u64) -> SpanId {
@@ -174,16 +177,19 @@ impl RunTrace {
     }
 
     fn send_run(&self, End { ending, iterations, tokens_used, cost_usd }: &End, entry: &Entry) {
+        let episode = self.origin.episode.as_ref().map(|parentage| count("loopgate.episode", parentage.episode));
+        let workflow = if episode.is_some() { "episode" } else { "loop" };
         let mut attributes = vec![
             KeyValue::new("gen_ai.operation.name", "invoke_workflow"),
-            KeyValue::new("gen_ai.workflow.name", "loop"),
+            KeyValue::new("gen_ai.workflow.name", workflow),
             KeyValue::new("loopgate.status", ending.status.as_str()),
             count("loopgate.iterations", *iterations),
         ];
+        attributes.extend(episode);
         attributes.extend(ending.stop.clone().map(|stop| KeyValue::new("loopgate.stop", stop)));
         attributes.extend(spent(*tokens_used, *cost_usd));
         self.send(Span {
-            name: "invoke_workflow loop".into(),
+            name: format!("invoke_workflow {workflow}"),
             id: self.id,
             parent: self.parent,
             during: (system_time(self.since), end_of(entry)),

@@ -94,6 +94,23 @@ fn prune_deletes_what_has_ended_and_spares_what_someone_still_needs() {
 }
 
 #[test]
+fn prune_keeps_the_episodes_of_a_live_run_and_the_last_attempt_of_an_open_task() {
+    let home = Home::new();
+    let server = home.serve();
+    let failing = json!({"verify": {"replies": [{"goal_met": false}]}, "stop": {"max_iterations": 1}});
+    server.put("/queues/q", json!({"spec": failing, "mode": "auto", "max_attempts": 1}));
+    server.post("/queues/q/tasks", json!({"tasks": [{"id": "t"}]}));
+    until("the task is parked", || server.items("/queues/q/tasks")[0]["status"] == "parked");
+    let passing = json!({"replies": [{"goal_met": true}]});
+    let asking = server.run(json!({"id": "outer", "verify": passing, "reflexion": {}, "finish": "true"}));
+
+    assert_has(&prune(&home, &["--older-than", "0"]), json!({"runs": [], "spared": [{}]}));
+    server.answer(&asking, "approve", Value::Null);
+    assert_has(&prune(&home, &["--older-than", "0"]), json!({"runs": ["outer"]}));
+    assert_eq!(server.items("/runs").len(), 1);
+}
+
+#[test]
 fn retention_gives_the_disk_back_while_the_server_runs() {
     let home = Home::on_sqlite();
     let size = || home.sh("du -sk ../data | cut -f1").parse::<u64>().unwrap();

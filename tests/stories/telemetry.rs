@@ -85,6 +85,20 @@ fn a_run_is_one_trace_across_a_kill_and_a_resume_and_hooks_can_join_it() {
 }
 
 #[test]
+fn episodes_lie_between_their_outer_run_and_their_iterations() {
+    let (home, collector) = (Home::new(), Mock::start(|_| ()));
+    let server = home.serve_with(exporting(&collector.url));
+    let (verify, reflexion) = (json!({"replies": [{"goal_met": false}]}), json!({"stop": {"max_episodes": 2}}));
+    server.run(json!({"verify": verify, "stop": {"max_iterations": 1}, "reflexion": reflexion}));
+    let spans = await_spans(&collector, "invoke_workflow loop", 1);
+    let (outer, episodes) = (&named(&spans, "invoke_workflow loop")[0], named(&spans, "invoke_workflow episode"));
+    let under = |span: &Value| json!({"trace": outer["trace"], "parent": span["id"]});
+    assert_has(&json!(episodes), json!([under(outer), under(outer)]));
+    assert_has(&json!(named(&spans, "iteration")), json!([under(&episodes[0]), under(&episodes[1])]));
+    assert!(server.get("/metrics").text.contains("\nloopgate_runs_created_total 1\n"));
+}
+
+#[test]
 fn an_agents_span_has_its_model_and_its_tokens() {
     let (home, collector) = (Home::new(), Mock::start(|_| ()));
     let transcript = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents/transcripts/claude/success.jsonl");

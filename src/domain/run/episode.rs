@@ -40,6 +40,8 @@ pub fn outer_id(id: &str) -> &str {
 pub struct Parentage {
     /// The outer run's internal id, which names the workspace.
     pub outer_key: i64,
+    /// When the outer run was created, and when it last came to life. They name its span in the trace.
+    pub outer_times: (Time, Time),
     pub episode: u64,
     /// Of earlier episodes. Decisions are numbered on from these, so that no key is used twice.
     pub iterations_before: u64,
@@ -126,6 +128,7 @@ impl Run {
             lane: if self.origin.lane.is_shell() { Lane::shell("episodes") } else { Lane("episodes".into()) },
             episode: Some(Parentage {
                 outer_key: key,
+                outer_times: (self.origin.created_at, state.revived_at.unwrap_or(self.origin.created_at)),
                 episode,
                 iterations_before: state.iterations,
                 lessons,
