@@ -16,7 +16,7 @@ use super::narrate::Narrator;
 use super::screen::Screen;
 use super::signals::Signals;
 use super::term::{self, WARN, paint};
-use super::{Global, ask, exit, learning, question, summary, wording};
+use super::{Global, ask, exit, learning, open, question, summary, wording};
 use crate::domain::run::{Stage, Status};
 use crate::engine::{RunView, now};
 
@@ -122,6 +122,10 @@ impl Following<'_> {
             match (run.status, &run.pending) {
                 (Status::Paused, Some(decision)) if std::io::stdin().is_terminal() => {
                     screen.clear();
+                    let path = format!("/ui/{}", decision.path());
+                    if let Some(link) = open::link_for_person(&self.client, std::io::stderr(), path).await {
+                        term::err(wording::field("on the page", link));
+                    }
                     if !ask::ask(&self.client, decision).await? {
                         return Ok(());
                     }

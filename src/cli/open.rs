@@ -54,7 +54,9 @@ impl Open {
             signals = Some(Signals::catch()?);
             serve_page(engine).await?;
         }
-        term::out(link(&client, self.id.as_deref(), self.token).await?);
+        term::out(
+            link(&client, NewLink { token: self.token, path: self.id.map(|id| format!("/ui/runs/{id}")) }).await?,
+        );
         tell!("The link works once, within 15 minutes.");
         if let Some(mut signals) = signals {
             tell!("The page is served until Ctrl-C. Runs go on only under `{}`.", global.command("serve"));
@@ -64,24 +66,23 @@ impl Open {
     }
 }
 
-async fn link(client: &Client, run: Option<&str>, token: Option<String>) -> anyhow::Result<String> {
-    let asked = NewLink { token, path: run.map(|id| format!("/ui/runs/{id}")) };
+async fn link(client: &Client, asked: NewLink) -> anyhow::Result<String> {
     Ok(client.post::<SignInLink>("/sign-in-links", &asked).await?.url)
 }
 
-/// A link to a run or to the inbox, if `shown_on` is a person's terminal. It must reach no log and no hook.
-pub async fn link_for_person(client: &Client, shown_on: impl IsTerminal, run: Option<&str>) -> Option<String> {
-    let is_private = shown_on.is_terminal() && refuse_in_hook("open").is_ok();
-    is_private.then_some(link(client, run, None))?.await.ok()
+/// A link to the view at `path`, if `shown_on` is a person's terminal. It must reach no log and no hook.
+pub async fn link_for_person(client: &Client, shown_on: impl IsTerminal, path: String) -> Option<String> {
+    is_private(shown_on).then_some(link(client, NewLink { token: None, path: Some(path) }))?.await.ok()
+}
+
+fn is_private(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && refuse_in_hook("open").is_ok()
 }
 
 /// Sees to it that a person at this terminal has a page: a server's, or else this process's own.
 pub async fn provide_page(client: &Client) {
-    let Some(engine) = client.engine() else { return };
-    let providing = async {
-        let is_wanted = !find_page(engine, &[SERVER]).await? && std::io::stderr().is_terminal();
-        if is_wanted { serve_page(engine).await } else { Ok(()) }
-    };
+    let Some(engine) = client.engine().filter(|_| is_private(std::io::stderr())) else { return };
+    let providing = async { if find_page(engine, &[SERVER]).await? { Ok(()) } else { serve_page(engine).await } };
     // The run matters more than its page.
     if let Err(error) = providing.await {
         tell!("The page cannot be served: {error:#}");
@@ -90,9 +91,8 @@ pub async fn provide_page(client: &Client) {
 
 /// Points the engine's links at a living page of one of these kinds, and says whether there is one.
 async fn find_page(engine: &Engine, kinds: &[&str]) -> anyhow::Result<bool> {
-    let files = fs::read_dir(engine.config.data.join(ADDRESSES)).into_iter().flatten().flatten();
-    let living: Vec<_> = files.filter_map(|file| Some((file.file_name(), living_address(&file.path())?))).collect();
-    let found = kinds.iter().find_map(|kind| living.iter().find(|(name, _)| name.to_string_lossy().starts_with(kind)));
+    let living = living_pages(&engine.config.data.join(ADDRESSES));
+    let found = kinds.iter().find_map(|kind| living.iter().find(|(name, _)| name.starts_with(kind)));
     if let Some((_, address)) = found {
         engine.set_base_url(address).await?;
         return Ok(true);
@@ -105,7 +105,13 @@ async fn find_page(engine: &Engine, kinds: &[&str]) -> anyhow::Result<bool> {
     Ok(matches!(tokio::time::timeout(Duration::from_secs(1), server.get::<Value>("/healthz")).await, Ok(Ok(_))))
 }
 
-/// It removes the file of a process that has died. A file is locked before it is written.
+/// Each file's name and address. It removes the files of processes that have died.
+fn living_pages(folder: &Path) -> Vec<(String, String)> {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten();
+    files.filter_map(|file| Some((file.file_name().into_string().ok()?, living_address(&file.path())?))).collect()
+}
+
+/// A file is locked before it is written.
 fn living_address(file: &Path) -> Option<String> {
     let address = fs::read_to_string(file).ok().filter(|address| !address.is_empty())?;
     if matches!(File::open(file).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock)) {
@@ -119,6 +125,7 @@ fn living_address(file: &Path) -> Option<String> {
 pub fn publish_address(engine: &Engine) -> anyhow::Result<()> {
     let folder = engine.config.data.join(ADDRESSES);
     fs::create_dir_all(&folder)?;
+    living_pages(&folder);
     let kind = if engine.config.role == Role::Server { SERVER } else { COMMAND };
     let mut file = tempfile::Builder::new().prefix(kind).tempfile_in(folder)?;
     file.as_file().lock()?;

@@ -58,7 +58,7 @@ pub async fn start(
 }
 
 async fn announce(global: &Global, client: &Client, run: &RunView) {
-    let link = open::link_for_person(client, std::io::stderr(), Some(&run.id)).await;
+    let link = open::link_for_person(client, std::io::stderr(), format!("/ui/runs/{}", run.id)).await;
     let link = link.or_else(|| global.url().map(|_| run.url.clone())).map(|link| format!("  {link}"));
     term::err(paint(BOLD, format!("run {}", run.id)) + link.unwrap_or_default());
     plan::describe(&run.spec, global.url().is_none()).into_iter().for_each(term::err);

@@ -86,7 +86,7 @@ impl Serve {
             .unwrap_or_else(|error| tracing::warn!("`loopgate open` will not find this server: {error}"));
         say!("listening on http://{address}");
         say!("try a first run:\n  {}", first_request(reachable(address), &engine.config.data));
-        match open::link_for_person(&Client::local(engine.clone()), std::io::stdout(), None).await {
+        match open::link_for_person(&Client::local(engine.clone()), std::io::stdout(), "/".into()).await {
             Some(link) => say!("open the page (this link works once):\n  {link}"),
             None => say!("`{}` gives a link to the page", global.command("open")),
         }

@@ -26,11 +26,10 @@ impl Conn {
     pub async fn settled_decisions(&mut self, asker: Option<&str>, among: usize) -> Result<Vec<Decision>> {
         let mut query =
             sql!("SELECT body FROM decisions WHERE status || '' <> 'pending' AND pk IN (SELECT pk FROM decisions");
-        match asker {
-            Some(asker) => query.push(" WHERE asker = ? ORDER BY pk + 0 DESC LIMIT ?", params![asker, among]),
-            None => query.push(" ORDER BY pk DESC LIMIT ?", params![among]),
-        };
-        query.push(") ORDER BY pk DESC", []);
+        if let Some(asker) = asker {
+            query.push(" WHERE asker = ?", params![asker]);
+        }
+        query.push(" ORDER BY pk DESC LIMIT ?) ORDER BY pk DESC", params![among]);
         self.all(query).await?.iter().map(|row| row.json(0)).collect()
     }
 

@@ -17,6 +17,8 @@ use crate::api::runs::require_sight;
 use crate::domain::checks::headline;
 use crate::domain::decision::{Answer, Choice, Decision, DecisionKind as Kind, DecisionStatus};
 use crate::domain::input::require;
+use crate::domain::refusal::Refusal;
+use crate::domain::time::Time;
 use crate::domain::token::Scope;
 use crate::domain::{question, text};
 use crate::engine::{Engine, Error, RunView};
@@ -73,7 +75,8 @@ impl Card {
             Some(id) => engine.store.read().await?.run(id).await?,
             None => None,
         };
-        let check = stored.as_ref().and_then(|run| {
+        // A doubted pass is not recorded yet, so the last check would be the one before it.
+        let check = stored.as_ref().filter(|_| decision.kind != Kind::Tamper).and_then(|run| {
             let (detail, passed) = run.state().last_check.as_ref()?;
             let tests = run.state().last_step.as_ref().and_then(|step| step.tests).map(wording::tests);
             let summary = tests.filter(|_| *passed).unwrap_or_else(|| text::one_line(headline(detail), 120));
@@ -99,7 +102,7 @@ impl Card {
     }
 
     fn title(&self) -> &'static str {
-        question::title(self.decision.kind).trim_end_matches(['.', ':'])
+        question::title(self.decision.kind).trim_end_matches('.')
     }
 
     fn reason(&self) -> String {
@@ -199,6 +202,8 @@ async fn show(asker: &str, State(engine): Shared, caller: Caller, Path((name, ke
 #[derive(Deserialize)]
 struct Given {
     decision: Choice,
+    /// When the decision on the screen opened.
+    asked: Option<Time>,
     #[serde(default)]
     edit: String,
     #[serde(default)]
@@ -216,6 +221,12 @@ async fn answer(
 ) -> Result<Redirect> {
     caller.require(Scope::Decide)?;
     let decision = engine.decision(&format!("{asker}/{name}"), &key).await?;
+    if given.asked.is_some_and(|asked| asked != decision.created_at) {
+        // Its run was deleted, and another has taken the id.
+        return Err(
+            Error::from(Refusal::conflict("decision_void", "this is a new question; read it, then answer")).into()
+        );
+    }
     let typed = match given.decision {
         Choice::Edit => Some(given.edit.as_str()),
         Choice::Respond => Some(given.respond.as_str()),

@@ -93,8 +93,8 @@ view!(
         row: Row,
         card: Option<Card>,
         columns: Vec<Column>,
-        /// Newest first, each with its cost in words.
-        ledger: Vec<(Attempt, String)>,
+        /// Newest first, each with its tokens and its cost in words.
+        ledger: Vec<(Attempt, String, String)>,
         earlier: Option<i64>,
         later: Option<String>,
         may_steer: bool,
@@ -116,8 +116,8 @@ async fn show(State(engine): Shared, caller: Caller, Path(name): Path<String>, w
     let after = window.after.unwrap_or(queue.attempts.cast_signed() - ROWS as i64).max(0);
     let ledger = engine.ledger(&name, Window { after: Some(after), limit: ROWS }).await?;
     let costed = |line: Attempt| {
-        let cost = cost(line.tokens_used, line.cost_usd);
-        (line, cost)
+        let (tokens, cost) = (number(line.tokens_used), cost(line.tokens_used, line.cost_usd));
+        (line, tokens, cost)
     };
     let page = Queue {
         card: match queue.pending.clone() {

@@ -19,9 +19,11 @@ use crate::api::runs::require_sight;
 use crate::domain::decision::Decision;
 use crate::domain::event::Event;
 use crate::domain::files::Restored;
+use crate::domain::run::Status;
 use crate::domain::spec::Spec;
 use crate::domain::text;
 use crate::domain::token::Scope;
+use crate::engine::now;
 
 pub fn routes() -> Routes {
     Routes::new().route("/ui/runs/{id}", get(show))
@@ -60,8 +62,17 @@ impl RunPage {
 
 /// A spec's hooks, each under its phase.
 pub fn plan(spec: &Spec) -> Vec<(String, String)> {
-    spec.hooks()
-        .map(|(phase, hook)| (capitalized(phase), text::visible(&text::one_line(&hook.to_string(), 300))))
+    let order = ["setup", "gather", "act", "verify", "review", "finish"];
+    let mut hooks: Vec<_> = spec.hooks().collect();
+    hooks.sort_by_key(|(phase, _)| order.iter().take_while(|earlier| *earlier != phase).count());
+    hooks
+        .into_iter()
+        .map(|(phase, hook)| {
+            (
+                capitalized(phase.rsplit('.').next().unwrap_or(phase)),
+                text::visible(&text::one_line(&hook.to_string(), 300)),
+            )
+        })
         .collect()
 }
 
@@ -73,9 +84,13 @@ struct Reach {
 async fn show(State(engine): Shared, caller: Caller, Path(id): Path<String>, Query(reach): Query<Reach>) -> View {
     require_sight(&engine, &caller, &id).await?;
     let run = engine.load_run(&id).await?;
-    let (view, may_steer) = (engine.view(&run), caller.may(Scope::Decide));
+    let (mut view, may_steer) = (engine.view(&run), caller.may(Scope::Decide));
     let may_restore = may_steer && view.workspace.is_some() && view.status.is_at_rest();
     let last = engine.store.read().await?.events(run.key, run.seq().saturating_sub(1), 1).await?.pop();
+    if let Some(last) = last.as_ref().filter(|_| view.status == Status::Running) {
+        // Time is saved only with events, and a call in flight makes none.
+        view.elapsed.0 += now().since(last.at);
+    }
     let answered = engine.store.read().await?.settled_decisions(Some(&format!("runs/{id}")), 10).await?;
     let page = RunPage {
         controls: may_steer.then(|| Controls::of(&view)),

@@ -74,10 +74,11 @@ impl Row {
         let goal = run.spec.goal.as_deref().filter(|goal| !goal.trim().is_empty());
         let reason = match (&run.resume_command, run.stage) {
             (Some(command), _) => format!("waits for `{command}`"),
-            (_, Some(stage)) => format!("in {}", stage.as_str().replace('_', " ")),
+            (_, Some(stage)) => format!("stage: {}", stage.as_str().replace('_', " ")),
             _ => text::one_line(run.reason.as_deref().unwrap_or_default(), 140),
         };
-        Row { title: text::one_line(goal.unwrap_or(&run.id), 160), reason, gauges, run }
+        let episode = if run.episode_of.is_some() { "Episode: " } else { "" };
+        Row { title: format!("{episode}{}", text::one_line(goal.unwrap_or(&run.id), 160)), reason, gauges, run }
     }
 
     pub fn time(&self) -> Time {

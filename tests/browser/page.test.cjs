@@ -40,6 +40,7 @@ story("each of the four answers can be given on a phone", async (server, open) =
 
   await button(cardOf(page, "a"), "Approve").press("Enter");
   await cardOf(page, "a").getByText("Approved by admin").waitFor();
+  await cardOf(page, "a").locator(".status.succeeded").waitFor();
   await unfold(cardOf(page, "e"), "Edit");
   await cardOf(page, "e").locator("[name=edit]").fill("deploy\n--canary");
   assert.ok(await button(cardOf(page, "e"), "Approve").isDisabled());
@@ -126,6 +127,27 @@ story("a run is started from the form, watched, steered and restored", async (se
   await page.locator("#step-1").waitFor();
   await button(page, "Cancel the run").click();
   await page.locator("#standing .cancelled").waitFor();
+});
+
+story("a named loop is started, and a queue's proposal is changed", async (server, open) => {
+  await server.call("PUT", "/loops/l", { spec: { verify: PASS } });
+  await server.call("PUT", "/queues/q", { spec: { verify: PASS } });
+  await server.call("POST", "/queues/q/tasks", { tasks: [{ id: "first" }, { id: "second" }, { id: "third/3" }] });
+  const page = await open("/ui/loops/l");
+  await page.locator("[name=input]").fill('{"n": 1}');
+  await page.locator("[name=id]").fill("mine");
+  await button(page, "Start the run").click();
+  await page.locator("#standing .succeeded").waitFor();
+  assert.deepEqual((await server.rested("mine")).spec.input, { n: 1 });
+
+  await page.goto(`${server.url}/ui/queues/q`);
+  await unfold(page, "Edit");
+  await page.getByLabel("The task to start").selectOption("second");
+  await button(page, "Go on with this").click();
+  await page.locator("#column-Done", { hasText: "second" }).waitFor();
+  await button(page.locator(".task", { hasText: "third/3" }), "Cancel").click();
+  await button(page.locator("#column-Cancelled"), "Retry").click();
+  await page.locator("#column-Ready", { hasText: "third/3" }).waitFor();
 });
 
 story("a link to a decision survives pasting a token", async (server) => {

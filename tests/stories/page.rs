@@ -145,6 +145,8 @@ fn a_session_has_its_tokens_scopes_and_ends_with_it() {
     token(&server, "phone", &["read", "decide"]);
     let link = || String::from_utf8(home.cli(&["open", "--token", "phone"]).stdout).unwrap();
     let (phone, unspent) = (Visitor::signed_in(&server, "code", code_of(&link())), link());
+    let stale = [("decision", "approve"), ("asked", "2020-01-01T00:00:00Z")];
+    assert_eq!(phone.post(decision, &stale).status, 409, "that was another run's question");
     assert_eq!(phone.post(decision, &[("decision", "edit"), ("edit", "a\r\nb"), ("note", "safer")]).status, 303);
     let expected = json!({"decided_by": "phone", "payload": "a\nb", "note": "safer"});
     assert_has(&server.get("/runs/r/decisions/gate-0").json, expected);
@@ -214,6 +216,7 @@ fn a_long_run_is_shown_a_window_at_a_time() {
     assert!(latest.contains(r#"name="value" value="305""#));
     visitor.post("/ui/runs/r/steer", &[("order", "raise"), ("limit", "max_iterations"), ("value", "305")]);
     assert_eq!(server.rest("r")["iterations"], 305);
+    assert!(visitor.view("/").contains("4,040 tokens"));
 }
 
 #[test]

@@ -67,13 +67,16 @@ function morphChildren(shown, fresh) {
     const next = match ?? node;
     const follows = match && (!previous || previous.compareDocumentPosition(match) & Node.DOCUMENT_POSITION_FOLLOWING);
     if (!follows || !(match instanceof Element)) {
-      if (!previous) shown.prepend(next);
-      else if (previous.nextSibling !== next) previous.after(next);
+      const place = previous ? previous.nextSibling : shown.firstChild;
+      if (place !== next) shown.insertBefore(next, place);
     }
     if (match) morph(match, node);
     previous = next;
   }
 }
+
+/** The card's own view. @type {(card: HTMLElement) => Promise<Document>} */
+const pageOf = async (card) => parse(await fetch(`/ui/${card.id}`));
 
 /** Shows how a decision was settled, in its card's place. @type {(card: HTMLElement, page: Document, unsent: string[]) => void} */
 function settle(card, page, unsent) {
@@ -93,7 +96,10 @@ async function show(page) {
   const before = new Map(cards().map((card) => [card, card.getBoundingClientRect().top]));
   for (const card of before.keys()) {
     if (page.getElementById(card.id)?.matches(".pending") || drafts(card).length === 0) continue;
-    settle(card, await parse(await fetch(`/ui/${card.id}`)), drafts(card));
+    settle(card, await pageOf(card), drafts(card));
+  }
+  for (const card of all(document, ".settled:has(.queued, .running, .waiting)").slice(-5)) {
+    if (!page.getElementById(card.id)) settle(card, await pageOf(card), []);
   }
   document.title = page.title;
   for (const id of ["top", "main"]) {
@@ -175,7 +181,8 @@ const isInSight = (element) => !document.hidden && element.isConnected && !eleme
 /** @type {(pane: HTMLElement) => Promise<void>} */
 async function followOutput(pane) {
   const log = logs.get(pane) ?? { offset: 0 };
-  if (logs.set(pane, log) && log.stop) return;
+  if (log.stop) return;
+  logs.set(pane, log);
   log.stop = new AbortController();
   try {
     const response = await fetch(`${pane.dataset.output}?follow=true&offset=${log.offset}`, { signal: log.stop.signal });
@@ -208,6 +215,7 @@ async function fetchOnce(pane) {
 
 function enliven() {
   for (const [pane, log] of logs) if (!isInSight(pane)) log.stop?.abort();
+  for (const pane of logs.keys()) if (!pane.isConnected) logs.delete(pane);
   all(document, "[data-output]").filter(isInSight).forEach(followOutput);
   all(document, "[data-diff], [data-text]").filter(isInSight).forEach(fetchOnce);
   for (const time of document.querySelectorAll("time")) time.title = new Date(time.dateTime).toLocaleString();
@@ -247,7 +255,7 @@ async function send(form, fields) {
   const card = /** @type {HTMLElement | null} */ (form.closest(".decision"));
   if (!response.ok) {
     refuse(form, await response.json());
-    const page = card && response.status === 409 ? await parse(await fetch(`/ui/${card.id}`)) : undefined;
+    const page = card && response.status === 409 ? await pageOf(card) : undefined;
     if (card && page?.querySelector(".settled")) settle(card, page, drafts(card));
   } else if (card) {
     settle(card, await parse(response), []);

@@ -57,6 +57,7 @@ pub async fn run(global: &Global) -> anyhow::Result<ExitCode> {
     }
     if at_the_gate {
         tell!("\nThe push waits for you, with no process running. It will still be there after a restart.");
+        tell!("`{}` shows it on the web page.", global.command("open"));
     }
     tell!("\nOn a project of your own:");
     term::err(paint(ACCENT, "  loopgate run --agent claude --goal \"…\" --verify \"cargo test\""));

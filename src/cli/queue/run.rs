@@ -16,8 +16,8 @@ use crate::cli::flags::{Overrides, SpecFlags, loose, stop_flag};
 use crate::cli::signals::Signals;
 use crate::cli::spec::{self, Loaded};
 use crate::cli::term::{self, BAD, BOLD, DIM, GOOD, WARN, paint};
-use crate::cli::wording::count;
-use crate::cli::{Global, plan};
+use crate::cli::wording::{count, field};
+use crate::cli::{Global, open, plan};
 use crate::domain::input;
 use crate::domain::queue::{Attempt, Batch, QueueStatus, Settings, TaskStatus};
 use crate::domain::run::Status;
@@ -81,6 +81,7 @@ impl Run {
             name.ok_or_else(|| usage("tasks that come from no file need --name, so that a later run can go on"))?;
         let (client, path) = (global.connect(Role::Foreground).await?, format!("/queues/{name}"));
         let mut signals = Signals::catch()?;
+        open::provide_page(&client).await;
 
         let queue: QueueView = client.put(&path, &settings).await.map_err(|error| sources.explain(error))?;
         let held: Vec<TaskView> = client.list(&format!("{path}/tasks"), usize::MAX).await?;
@@ -89,6 +90,9 @@ impl Run {
             paint(BOLD, format!("queue {name}"))
                 + format!("  {} to do, {} at a time", count(to_do as u64, "task"), settings.concurrency),
         );
+        if let Some(link) = open::link_for_person(&client, std::io::stderr(), format!("/ui{path}")).await {
+            term::err(field("page", link));
+        }
         plan::describe(&queue.settings.spec, global.url().is_none()).into_iter().for_each(term::err);
         tell!("");
         if to_do > 0 && queue.settings.spec.verify_first == Some(true) {

@@ -6,3 +6,6 @@ CREATE TABLE passes (
     token      TEXT,
     expires_at BIGINT NOT NULL
 );
+
+-- For a run's newest decisions.
+CREATE INDEX decisions_by_asker ON decisions (asker, pk);
