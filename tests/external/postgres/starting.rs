@@ -64,7 +64,7 @@ fn a_dump_made_as_backup_advises_restores_runs_and_their_output() {
     let cluster = Cluster::create();
     let (home, restored) = (cluster.home(), cluster.home());
     let server = home.serve();
-    let run = server.run(json!({"id": "kept", "verify": "echo said", "finish": "true"}));
+    let run = server.run(json!({"id": "kept", "goal": "g", "verify": "echo said", "finish": "true"}));
     let advice = home.cli(&["backup", "copy"]);
     assert!(!advice.status.success() && String::from_utf8_lossy(&advice.stderr).contains("pg_dump --format=custom"));
     let [from, to] = [&home, &restored].map(|home| &home.database.as_ref().unwrap().url);
