@@ -4,6 +4,7 @@ use super::charts::Chart;
 use super::wording::{self, excerpt, value_excerpt};
 use crate::api::problem::Result;
 use crate::domain::checks::headline;
+use crate::domain::decision::{Choice, DecisionKind};
 use crate::domain::optimize::figure;
 use crate::domain::run::{Pace, Spike, Stage, Status};
 use crate::domain::spec::Hook;
@@ -163,7 +164,11 @@ fn after_the_steps(run: &StoredRun, has_prompt: bool) -> Option<Entry> {
         && state.last_check.as_ref().is_some_and(|(_, passed)| *passed)
         && run.spec.optimize.is_none()
     {
-        return (run.spec.finish.is_some() && state.ran_approved).then(|| Entry::phase("finish", standing));
+        let has_run = state.decision.as_ref().is_some_and(|decision| match decision.kind {
+            DecisionKind::Finish => matches!(decision.decision, Some(Choice::Approve | Choice::Edit)),
+            kind => kind == DecisionKind::InDoubt,
+        });
+        return has_run.then(|| Entry::phase("finish", standing));
     }
     // Stages are saved only now and then, so a running run may be further on than it says.
     let has_begun = stage > Stage::Boundary || state.status == Status::Running;

@@ -220,6 +220,19 @@ fn a_long_run_is_shown_a_window_at_a_time() {
 }
 
 #[test]
+fn the_timeline_shows_a_finish_only_if_it_ran() {
+    let home = Home::new();
+    let server = home.serve();
+    for (answer, has_run) in [("approve", true), ("reject", false)] {
+        let mut spec = gated(answer, json!("deploy"));
+        spec["finish"] = json!("true");
+        let passed = server.answer(&server.run(spec), "approve", Value::Null);
+        server.answer(&passed, answer, Value::Null);
+        assert_eq!(server.get(&format!("/ui/runs/{answer}")).text.contains("step-finish"), has_run, "{answer}");
+    }
+}
+
+#[test]
 fn a_foreground_run_gives_a_terminal_a_link_and_a_log_none() {
     let home = Home::new();
     let args = ["run", "--no-workdir", "--verify", "false", "--escalate-after", "1", "--id"];

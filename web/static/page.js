@@ -149,7 +149,7 @@ async function refresh() {
     } else {
       tellConnection("This view is gone, or you were signed out. Copy your text, then reload.");
     }
-  }).catch(() => tellConnection("The server does not answer. Reconnecting…"));
+  }).catch(() => tellConnection("Reconnecting… If the command that served this page has ended, run: loopgate open"));
 }
 
 function connect() {
