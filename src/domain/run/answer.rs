@@ -60,7 +60,8 @@ impl Run {
             }
 
             (Kind::Finish, Choice::Reject) => {
-                self.end(Ending::succeeded(format!("goal met; {by} declined finish")), now)
+                let success = self.success();
+                self.end(Ending { reason: format!("{}; {by} declined finish", success.reason), ..success }, now)
             }
             (Kind::Finish, Choice::Respond) => self.send_back(payload, by, now),
 

@@ -30,6 +30,9 @@ impl Run {
     pub(super) fn verified(&mut self, reply: &Reply, now: Time) {
         let ran_nothing = reply.tests.as_ref().is_some_and(|tests| tests.ran_nothing());
         let passed = reply.goal_met == Some(true);
+        if self.state.work.stage == Stage::Recheck && !self.state.work.passed() {
+            return self.rescored(reply);
+        }
         if self.state.work.stage == Stage::Recheck {
             return self.rechecked(passed && !ran_nothing, reply, now);
         }
@@ -55,6 +58,8 @@ impl Run {
             if self.poll_delay().is_some() {
                 self.work_mut().round += 1;
                 self.go_to(Stage::Poll);
+            } else if self.scores_without_passing(reply) {
+                self.go_to(Stage::Audit);
             }
         } else if ran_nothing {
             self.work_mut().veto("The check exited 0, but it ran no tests, which is no pass.");
@@ -94,6 +99,25 @@ impl Run {
         self.spec.protect != Some(FlagOr::Flag(false))
     }
 
+    /// An episode's score can end its outer run without a pass, so changed checks must not raise it either.
+    fn scores_without_passing(&self, reply: &Reply) -> bool {
+        let is_protected = self.state.place.is_some() && self.protects_checks();
+        self.origin.episode.is_some() && is_protected && reply.score.is_some_and(|score| score > 0.0)
+    }
+
+    /// Holds a score that is no pass to what the `original` checks gave.
+    fn rescored(&mut self, original: &Reply) {
+        let lower = |own: &mut f64, original: f64| *own = own.min(original.max(0.0));
+        let score = original.score.unwrap_or(f64::from(u8::from(original.goal_met == Some(true))));
+        let work = self.work_mut();
+        let verdict = work.verdict.get_or_insert_default();
+        verdict.score.iter_mut().for_each(|own| lower(own, score));
+        for (name, own) in &mut verdict.components {
+            lower(own, original.components.as_ref().and_then(|all| all.get(name)).copied().unwrap_or(0.0));
+        }
+        work.stage = Stage::Record;
+    }
+
     pub(super) fn audited(&mut self, audit: Arc<Audit>, now: Time) {
         let is_optimizing = self.spec.optimize.is_some();
         let touched = self.protects_checks()
@@ -109,8 +133,10 @@ impl Run {
         } else if touched {
             work.round += 1;
             work.stage = Stage::Recheck;
-        } else {
+        } else if work.passed() {
             self.hold_to_floor(now);
+        } else {
+            work.stage = Stage::Record;
         }
     }
 

@@ -171,6 +171,29 @@ fn the_worktree_the_baseline_and_finish_belong_to_the_outer_run() {
 }
 
 #[test]
+fn a_changed_check_cannot_raise_a_score_that_is_no_pass() {
+    let home = Home::new();
+    home.write("check.sh", r#"echo "{\"score\": $(cat earned)}" > "$LOOPGATE_REPLY"; exit 1"#);
+    home.write("earned", "0.25");
+    let server = home.serve();
+    let reflexion = json!({"stop": {"max_episodes": 1, "rubric_threshold": {"target": 0.75}}});
+    let run = |act: &str| {
+        let spec = json!({"act": act, "verify": "sh check.sh", "reflexion": reflexion, "finish": "true"});
+        server.run(home.spec(spec))
+    };
+    let honest = run("echo 0.75 > earned");
+    assert_has(
+        &server.answer(&honest, "reject", Value::Null),
+        json!({"status": "succeeded", "stop": "rubric_threshold", "best_score": 0.75}),
+    );
+
+    home.write("earned", "0.25");
+    let cheat = run("echo 1 > faked; sed s/earned/faked/ check.sh > new; mv new check.sh");
+    assert_has(&cheat, json!({"status": "stopped", "best_score": 0.25}));
+    assert!(home.read("check.sh").contains("faked"), "the act's files are back");
+}
+
+#[test]
 fn killed_in_each_kind_of_call_it_ends_as_the_unbroken_run_does() {
     use std::sync::{Arc, Mutex, mpsc};
 
