@@ -115,6 +115,7 @@ pub struct Reply {
     pub provenance: Option<String>,
     pub rubric: Option<Value>,
     pub tasks: Option<Value>,
+    #[serde(deserialize_with = "whole")]
     pub tokens: Option<u64>,
     pub cost_usd: Option<f64>,
     pub escalate: Option<String>,
@@ -129,6 +130,17 @@ pub struct Reply {
 
 fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Arc<Value>>, D::Error> {
     Arc::deserialize(deserializer).map(Some)
+}
+
+/// Takes `1200.0` too, which is how many languages write the result of arithmetic.
+fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    match value.as_f64() {
+        Some(number) if value.is_f64() && number.fract() == 0.0 && (0.0..1e15).contains(&number) => {
+            Ok(Some(number as u64))
+        }
+        _ => Option::deserialize(value).map_err(serde::de::Error::custom),
+    }
 }
 
 fn any_as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Arc<str>>, D::Error> {
@@ -222,6 +234,8 @@ pub struct Outcome {
     /// An agent's own counts, by kind.
     pub tokens: Option<Tokens>,
     pub warnings: Vec<String>,
+    /// It was interrupted before it began.
+    pub withdrawn: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -252,9 +266,14 @@ pub enum CallEnd {
     Interrupted,
 }
 
+/// When to try an agent again: at the `reset` that its limit named, or else after a wait that doubles with each of `waits`.
+pub fn limit_lifts_at(reset: Option<Time>, waits: u32, now: Time) -> Time {
+    reset.filter(|reset| *reset > now).unwrap_or(now + Duration::from_secs(60 << waits.min(5)))
+}
+
 impl From<CallEnd> for Outcome {
     fn from(end: CallEnd) -> Self {
         let usage = if let CallEnd::Replied(reply) = &end { reply.usage() } else { Usage::default() };
-        Outcome { end, usage, tokens: None, warnings: Vec::new() }
+        Outcome { end, usage, tokens: None, warnings: Vec::new(), withdrawn: false }
     }
 }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::layer_effects::Bench;
 use super::{Engine, now};
-use crate::domain::call::{CallEnd, Outcome, Phase};
+use crate::domain::call::{CallEnd, Outcome, Phase, limit_lifts_at};
 use crate::domain::files::Place;
 use crate::domain::run::{CallPlan, Done, FilesTask, Next, Origin, Status};
 use crate::domain::spec::{AgentName, Hook, Spec};
@@ -305,8 +305,9 @@ impl Effects {
         if let Some(files) = reporting {
             outcome.add_reports(files.with(Workspace::read_reports).await.map_err(|error| format!("{error:#}")));
         }
-        if let (Some(agent), CallEnd::Limited { until: Some(until), .. }) = (agent, &outcome.end) {
-            Box::pin(self.engine.hold_agent(agent, Some(*until))).await;
+        if let (Some(agent), CallEnd::Limited { until, .. }) = (agent, &mut outcome.end) {
+            *until = Some(limit_lifts_at(*until, plan.limit_waits, now()));
+            Box::pin(self.engine.hold_agent(agent, *until)).await;
         }
         Ok(outcome)
     }

@@ -7,7 +7,6 @@ use futures_util::future::BoxFuture;
 
 use super::{Engine, Result, Role, now};
 use crate::domain::job::{JobBrief, JobEnd, NewJob};
-use crate::domain::run::Intent;
 use crate::hooks::JobBoard;
 use crate::store::{self, Claim, Sign};
 
@@ -18,7 +17,7 @@ impl JobBoard for Engine {
                 self.persevere(|| self.post_job(job)).await;
                 tokio::select! {
                     () = self.sight(Sign::JobOver, &job.id) => {}
-                    _ = self.persevere(|| self.withdraw_on_cancel(job)), if job.brief.approved => {}
+                    _ = self.persevere(|| self.withdraw_on_halt(job)), if job.brief.approved => {}
                 }
             };
             // The job is in the store, so a shutdown need not wait even for an approved one.
@@ -54,13 +53,13 @@ impl Engine {
         tx.commit().await
     }
 
-    /// A cancel waits for an approved call in flight, but one that no worker has claimed is not.
+    /// A pause or cancel waits for an approved call in flight, but one that no worker has claimed is not.
     /// It returns only with an error.
-    async fn withdraw_on_cancel(&self, job: &NewJob) -> store::Result<()> {
+    async fn withdraw_on_halt(&self, job: &NewJob) -> store::Result<()> {
         let mut head = self.store.watch_run(job.run).await?;
         loop {
             let run = self.store.read().await?.run_by_key(job.run).await?;
-            if run.and_then(|run| run.state().requested.clone()).is_some_and(|asked| asked.intent >= Intent::Cancel) {
+            if run.is_some_and(|run| run.state().requested.is_some()) {
                 let mut tx = self.store.begin().await?;
                 tx.withdraw_unclaimed_job(&job.id).await?;
                 tx.commit().await?;

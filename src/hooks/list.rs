@@ -20,7 +20,7 @@ pub fn join(mut earlier: Outcome, next: Outcome) -> Outcome {
         }
         (_, end) => end,
     };
-    Outcome { end, usage, tokens: None, warnings: earlier.warnings }
+    Outcome { usage, warnings: earlier.warnings, ..end.into() }
 }
 
 fn join_replies(earlier: Reply, mut next: Reply) -> Reply {

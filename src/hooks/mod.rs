@@ -188,7 +188,7 @@ impl Hooks {
                 Box::pin(shell::call(self, call, tree, hook, command)).await.into()
             }
             HookKind::Agent(agent) => Box::pin(agents::call(self, call, hook, agent)).await,
-            HookKind::Worker(name) => Box::pin(worker::call(self, call, hook, name)).await.into(),
+            HookKind::Worker(name) => Box::pin(worker::call(self, call, hook, name)).await,
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::timeout_at;
 use super::limits::{Limits, cut};
 use super::mask::Secrets;
 use super::{Call, Hooks};
-use crate::domain::call::CallEnd;
+use crate::domain::call::{CallEnd, Outcome};
 use crate::domain::job::{JobAnswer, JobBrief, JobEnd, JobFailure, NewJob};
 use crate::domain::spec::Hook;
 use crate::domain::text;
@@ -22,14 +22,14 @@ pub trait JobBoard: Send + Sync {
     fn close<'a>(&'a self, job: &'a NewJob) -> BoxFuture<'a, JobEnd>;
 }
 
-pub async fn call(hooks: &Hooks, call: &Call<'_>, hook: &Hook, worker: &str) -> CallEnd {
-    let Some(board) = hooks.board.get().and_then(std::sync::Weak::upgrade) else { return CallEnd::Interrupted };
+pub async fn call(hooks: &Hooks, call: &Call<'_>, hook: &Hook, worker: &str) -> Outcome {
+    let Some(board) = hooks.board.get().and_then(std::sync::Weak::upgrade) else { return CallEnd::Interrupted.into() };
     let job = job_of(call, hook, worker);
     let (deadline, overdue) = Limits::starting_now(call).deadline(hook);
     let waited = call.cancel.run_until_cancelled(timeout_at(deadline, board.attend(&job))).await;
     let failed = |what: String, known| CallEnd::Failed { error: format!("{hook}: {what}"), known };
     let secrets = Secrets::passed_by(&call.site.spec);
-    match (board.close(&job).await, waited) {
+    let end = match (board.close(&job).await, waited) {
         (JobEnd::Answered(JobAnswer::Reply(reply)), _) => match secrets.read_reply(reply.to_string().as_bytes()) {
             Ok(reply) => CallEnd::Replied(Arc::new(reply)),
             Err(invalid) => failed(format!("malformed reply: {invalid}"), false),
@@ -41,14 +41,15 @@ pub async fn call(hooks: &Hooks, call: &Call<'_>, hook: &Hook, worker: &str) -> 
         (JobEnd::Unclaimed, Some(Err(_))) if call.approved => {
             failed(format!("{overdue}, and no worker had claimed it"), true)
         }
-        (JobEnd::Unclaimed, _) if call.approved => failed("withdrawn before any worker claimed it".into(), true),
-        (_, None) | (JobEnd::Unclaimed, Some(Ok(()))) => CallEnd::Interrupted,
+        (JobEnd::Unclaimed, None | Some(Ok(()))) => return Outcome { withdrawn: true, ..CallEnd::Interrupted.into() },
+        (_, None) => CallEnd::Interrupted,
         (JobEnd::Unclaimed, Some(Err(_))) => cut(format!("{overdue}, and no worker `{worker}` had claimed it")),
         (JobEnd::Unanswered(_), Some(Err(_))) => cut(overdue),
         (JobEnd::Unanswered(owner), Some(Ok(()))) => {
             failed(format!("{} claimed it, and let its lease lapse", text::one_line(&owner, 200)), false)
         }
-    }
+    };
+    end.into()
 }
 
 fn job_of(call: &Call<'_>, hook: &Hook, worker: &str) -> NewJob {

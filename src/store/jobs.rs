@@ -84,8 +84,8 @@ impl Tx {
             Some(row) => row.get::<Option<String>>(1)?.map_or(JobEnd::Unclaimed, JobEnd::Unanswered),
             None => JobEnd::Unclaimed,
         };
-        // An approved job's row outlives the call, so that a crash before its outcome is in the journal cannot repeat it.
-        let close = if job.brief.approved {
+        // An approved job that a worker has had outlives the call, so that a crash before its outcome is in the journal cannot repeat it.
+        let close = if job.brief.approved && !matches!(end, JobEnd::Unclaimed) {
             "UPDATE jobs SET status = 'withdrawn', lease_until = 0 WHERE id = $1 AND status = 'undelivered'"
         } else {
             "DELETE FROM jobs WHERE id = $1"

@@ -111,6 +111,17 @@ fn a_usage_limit_outlasts_a_restart_holds_back_others_and_resume_tries_at_once()
 }
 
 #[test]
+fn a_limit_that_names_no_reset_holds_back_others_too() {
+    let (home, server) = with_claude(&["echo 'Too many requests' >&2; exit 1"]);
+    let waiting_until = || {
+        let id = server.start(spec(&home, json!({"workdir": null})));
+        eventually("it waits", || server.get(&format!("/runs/{id}")).json["waiting_until"].as_str().map(String::from))
+    };
+    assert_eq!(waiting_until(), waiting_until());
+    assert_eq!(starts(&home, "claude"), 1);
+}
+
+#[test]
 fn a_login_error_escalates_and_says_how_to_pass_a_key() {
     let (home, server) = with_claude(&["replay claude/auth_failure; exit 1", FIXES]);
     let run = server.run(spec(&home, json!({})));

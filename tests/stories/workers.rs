@@ -87,11 +87,24 @@ fn the_job_of_a_call_that_is_paused_cancelled_or_out_of_time_is_withdrawn() {
         assert_no_job(&server);
     }
 
-    // What no worker has claimed surely has not run, so a cancel does not wait and nothing is in doubt.
-    let id = approved(&server, json!({"worker": "w"}));
-    until("it is on offer", || server.get(&format!("/runs/{id}/decisions/gate-0")).json["status"] == "executing");
-    server.post(&format!("/runs/{id}/cancel"), json!({})).expect(200);
-    assert_has(&server.rest(&id), json!({"status": "cancelled", "reason": "cancelled by admin"}));
+    // What no worker has claimed surely has not run, so a pause or cancel does not wait and nothing is in doubt.
+    let halted = |halt: &str| {
+        let id = approved(&server, json!({"worker": "w"}));
+        let status = || server.get(&format!("/runs/{id}/decisions/gate-0")).json["status"].clone();
+        until("it is on offer", || status() == "executing");
+        server.post(&format!("/runs/{id}/{halt}"), json!({})).expect(200);
+        let run = server.rest(&id);
+        assert_no_job(&server);
+        json!({"id": id, "status": run["status"], "reason": run["reason"], "approval": status()})
+    };
+    assert_has(&halted("cancel"), json!({"status": "cancelled", "reason": "cancelled by admin", "approval": "void"}));
+    let paused = halted("pause");
+    assert_has(&paused, json!({"status": "paused", "approval": "resolved"}));
+    let id = paused["id"].as_str().unwrap();
+    server.post(&format!("/runs/{id}/resume"), json!({})).expect(200);
+    post(&server, &claim(&server, 600.0), "reply", json!({"observation": "once"})).expect(200);
+    assert_has(&server.rest(id), json!({"status": "succeeded", "iterations": 1, "last_step": {"observation": "once"}}));
+
     let id = approved(&server, json!({"worker": "w", "timeout": 0.05}));
     assert_has(&server.rest(&id), json!({"last_step": {"failed": true}}));
     assert_no_job(&server);

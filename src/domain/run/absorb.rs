@@ -1,12 +1,11 @@
 //! Taking in what came of a call or of work on the files.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::{Ending, Landing, LayerDone, Run, Stage, Status};
-use crate::domain::call::{CallEnd, CallFate, HeldCall, Outcome, Reply};
+use crate::domain::call::{CallEnd, CallFate, HeldCall, Outcome, Reply, limit_lifts_at};
 use crate::domain::decision::{DecisionKind, DecisionStatus};
 use crate::domain::event::Event;
 use crate::domain::files::{ActChange, Audit, Place, Sealed};
@@ -98,7 +97,7 @@ impl Run {
         }
     }
 
-    fn called(&mut self, Outcome { end, usage, warnings, .. }: Outcome, now: Time) {
+    fn called(&mut self, Outcome { end, usage, warnings, withdrawn, .. }: Outcome, now: Time) {
         let work = self.work_mut();
         (work.spent, work.in_flight) = (work.spent + usage, Usage::default());
         if let CallEnd::Replied(reply) = &end {
@@ -107,6 +106,7 @@ impl Run {
         }
         warnings.into_iter().for_each(|warning| self.warn(warning, now));
         match end {
+            CallEnd::Interrupted if withdrawn => self.keep_approval(now),
             CallEnd::Interrupted if self.is_executing() && !self.may_take_up_approved() => {
                 self.doubt("it was interrupted".into(), now)
             }
@@ -114,11 +114,7 @@ impl Run {
             // Only an agent that has done nothing yet can be started again under the same approval.
             CallEnd::Limited { message, .. } if self.is_executing() && usage.tokens > 0 => self.doubt(message, now),
             CallEnd::Limited { until, message } => self.limited(until, &message, now),
-            CallEnd::Blocked { message } if !self.is_executing() => self.escalate(message, now),
-            CallEnd::Blocked { message } => {
-                self.work_mut().question = Some(message.clone());
-                self.effect_ended(Arc::new(json!({"error": message})), true, now);
-            }
+            CallEnd::Blocked { message } => self.blocked(message, now),
             CallEnd::Held(call) if self.state.work.stage == Stage::Act => self.hold(call, now),
             CallEnd::Held(call) => self.ended(
                 Err(Fault::known(format!("the agent asked to run `{}`, which only an act may", call.command))),
@@ -232,20 +228,33 @@ impl Run {
         self.ask(DecisionKind::ToolCall, action, reason, context, now);
     }
 
-    fn limited(&mut self, until: Option<Time>, message: &str, now: Time) {
+    /// The call never began, so an approval of it still stands.
+    fn keep_approval(&mut self, now: Time) {
         if self.is_executing() {
             self.mark(DecisionStatus::Resolved, Arc::default(), now);
         }
-        let waits = self.state.work.limit_waits;
-        if waits >= MAX_LIMIT_WAITS && !self.state.work.approved {
-            self.work_mut().limit_waits = 0;
-            return self.escalate(format!("the agent is still limited after {waits} waits: {message}"), now);
+    }
+
+    /// Asks a person. An approved call fails first, as a run has one decision at a time.
+    fn blocked(&mut self, message: String, now: Time) {
+        if !self.is_executing() {
+            return self.escalate(message, now);
         }
+        self.work_mut().question = Some(message.clone());
+        self.effect_ended(Arc::new(json!({"error": message})), true, now);
+    }
+
+    fn limited(&mut self, until: Option<Time>, message: &str, now: Time) {
+        let waits = self.state.work.limit_waits;
+        if waits >= MAX_LIMIT_WAITS {
+            self.work_mut().limit_waits = 0;
+            return self.blocked(format!("the agent is still limited after {waits} waits: {message}"), now);
+        }
+        self.keep_approval(now);
         self.work_mut().limit_waits += 1;
         // A person's request must not be lost to a wait that may last for hours.
         if !self.attend_to_people(now) {
-            let until = until.filter(|until| *until > now).unwrap_or(now + Duration::from_secs(60 << waits.min(5)));
-            self.wait(until, format!("usage limit: {message}"), now);
+            self.wait(limit_lifts_at(until, waits, now), format!("usage limit: {message}"), now);
         }
     }
 }
@@ -275,6 +284,7 @@ fn summary(observation: Option<&Value>) -> String {
     match (observation["error"].as_str(), observation["output"].as_str()) {
         (Some(error), _) => error.into(),
         (None, Some(output)) => format!("exit code {}: {}", observation["exit_code"], text::tail(output.trim(), 600)),
+        (None, None) if observation.is_null() => "it gave no reason".into(),
         (None, None) => text::one_line(&text::of_value(observation), 600),
     }
 }

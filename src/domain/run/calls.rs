@@ -52,6 +52,8 @@ pub struct CallPlan {
     pub prompt: Option<Arc<Value>>,
     pub approved: bool,
     pub allowance: Allowance,
+    /// How many usage limits in a row it has waited out.
+    pub limit_waits: u32,
     pub continuation: Option<Continuation>,
     /// Where an approved tool call runs.
     pub dir: Option<PathBuf>,
@@ -178,6 +180,7 @@ impl Run {
                 // A pass beats every limit, so no limit cuts what leads to one.
                 _ => Allowance::default(),
             },
+            limit_waits: work.limit_waits,
             continuation: held
                 .zip(work.fate.clone())
                 .filter(|_| phase == Phase::Act)

@@ -120,6 +120,7 @@ impl Run {
             prompt: None,
             approved: false,
             allowance: Allowance::default(),
+            limit_waits: self.state.work.limit_waits,
             continuation: None,
             dir: None,
             original_checks: false,

@@ -132,7 +132,7 @@ impl Attempt<'_> {
             && (exit != Exit::Code(0) || listener.report.failure.is_some() || listener.report.ended);
         let mut warnings = tree.close().await;
         warnings.extend(misread);
-        (Outcome { end, usage, tokens: listener.report.tokens, warnings }, never_began)
+        (Outcome { usage, tokens: listener.report.tokens, warnings, ..end.into() }, never_began)
     }
 
     fn prepare(&self, words: &str, resumed: Option<&Session>) -> Result<(Launch, Listener), String> {

@@ -131,3 +131,15 @@ fn a_usage_limit_that_never_lifts_ends_with_a_person() {
     world.drive(&|_| (CallEnd::Limited { until: None, message: "429".into() }, Duration::ZERO));
     assert_eq!((world.pending_key(), world.steps().len()), ("escalation-0", 0));
 }
+
+#[test]
+fn an_approved_act_does_not_wait_out_a_usage_limit_for_ever() {
+    let mut world = World::new(spec(json!({"gate": {"always": true}})));
+    world.drive(&never_passes);
+    world.answer(Choice::Approve, Value::Null);
+    world.drive(&|plan| match plan.request.phase {
+        Phase::Act => (CallEnd::Limited { until: None, message: "429".into() }, Duration::ZERO),
+        _ => never_passes(plan),
+    });
+    assert_eq!((world.pending_key(), world.steps()[0].failed), ("escalation-0", true));
+}
