@@ -280,6 +280,7 @@ impl SpecFlags {
 fn added(written: &Value, given: Value) -> Value {
     match (written, given) {
         (Value::Array(written), Value::Array(given)) => written.iter().cloned().chain(given).collect(),
+        (Value::String(_), Value::Array(given)) => [written.clone()].into_iter().chain(given).collect(),
         (_, given) => given,
     }
 }

@@ -27,6 +27,22 @@ fn only_a_token_and_a_known_host_get_in() {
 }
 
 #[test]
+fn a_null_is_a_field_left_out_and_one_rule_needs_no_list() {
+    let home = Home::new();
+    let server = home.serve();
+    let mut spec = json!({"verify": {"replies": [{"goal_met": true, "tokens": 12.0}]}, "copy": []});
+    for unset in ["labels", "env", "pass_env", "stop", "gate", "notify", "worktree"] {
+        spec[unset] = Value::Null;
+    }
+    assert_has(
+        &server.run(spec),
+        json!({"status": "succeeded", "tokens_used": 12, "spec": {"stop": {"max_iterations": 10}}}),
+    );
+    let gated = json!({"act": "echo hi", "verify": "false", "gate": {"on": "echo"}});
+    assert_has(&server.run(gated), json!({"pending": {"key": "gate-0"}}));
+}
+
+#[test]
 fn a_bad_spec_names_the_field_and_stores_nothing() {
     let home = Home::new();
     let server = home.serve();

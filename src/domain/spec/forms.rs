@@ -199,3 +199,13 @@ impl<'de, T: Deserialize<'de>> Form<'de> for TextOr<T> {
         Err(de::Error::custom("expected text or a table, not a list"))
     }
 }
+
+/// Reads null as the default, since many clients send it for a field that they leave unset.
+pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// Reads a list of texts, of which one may stand alone.
+pub fn texts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Ok(Option::<OneOrMany<String>>::deserialize(deserializer)?.map_or_else(Vec::new, |texts| texts.to_vec()))
+}

@@ -38,7 +38,7 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub input: Value,
     /// To filter runs by.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "forms::or_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
 
     /// The check. A list runs in order until one fails. Only verify can make a run succeed.
@@ -78,17 +78,17 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub concurrency_key: Option<String>,
     /// Variables to set for hooks.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "forms::or_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
     /// Names of variables to pass on to hooks. Their values are never stored, and are masked in output.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "forms::texts", skip_serializing_if = "Vec::is_empty")]
     pub pass_env: Vec<String>,
 
-    #[serde(default)]
+    #[serde(default, deserialize_with = "forms::or_default")]
     pub stop: Stop,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "forms::or_default")]
     pub gate: Gate,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "forms::or_default")]
     pub notify: Notify,
 
     /// The workspace: an absolute path on the machine that drives the run.
@@ -108,7 +108,7 @@ pub struct Spec {
     #[schema(inline)]
     pub junit: Option<OneOrMany<String>>,
     /// Work outside `workdir`, on a branch of the run's own.
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default, deserialize_with = "forms::or_default", skip_serializing_if = "Not::not")]
     pub worktree: bool,
     /// Runs once, before the baseline.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -137,7 +137,7 @@ pub struct Spec {
 #[serde(deny_unknown_fields, default)]
 pub struct Gate {
     /// Commands, by their first words, such as "git push".
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "forms::texts", skip_serializing_if = "Vec::is_empty")]
     pub on: Vec<String>,
     /// Gate every action.
     pub always: bool,
@@ -184,6 +184,7 @@ impl Spec {
     /// Validates the spec and fills in its defaults.
     pub fn freeze(mut self) -> Result<Spec, Invalid> {
         self.worktree |= self.optimize.is_some() && self.workdir.is_some();
+        self.copy.take_if(|globs| globs.is_empty());
         self.validate()?;
         self.fill_layer_defaults();
         let on = |limit| OrOff::On(NonZeroU32::new(limit).expect("defaults are above 0"));
