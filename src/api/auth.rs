@@ -70,11 +70,6 @@ pub struct Access {
 }
 
 impl Access {
-    /// Who holds the bearer token in these headers.
-    pub async fn identify(&self, engine: &Engine, headers: &HeaderMap) -> Result<Caller> {
-        self.holder(engine, &bearer_digest(headers)?).await
-    }
-
     /// Who holds the token with this [`token::digest`].
     pub async fn holder(&self, engine: &Engine, digest: &str) -> Result<Caller> {
         if digest.as_bytes().ct_eq(token::digest(&self.admin_token).as_bytes()).into() {
