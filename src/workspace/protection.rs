@@ -110,18 +110,17 @@ impl Workspace {
         // A script that verify names by its full path is the same script.
         let inside = format!("{}/", self.workdir()?.display());
         let measure = self.spec.optimize.as_ref().map(|optimize| &optimize.measure);
-        let commands: Vec<_> = self
-            .spec
-            .verify
-            .iter()
-            .chain(measure)
-            .filter_map(Hook::command)
-            .map(|text| text.replace(&inside, "./"))
-            .collect();
         let read = |path: &Path| folder.trees.text_at(&place.start, &super::join_plainly(&layout.prefix, path));
-        let checks = Checks::new(commands.iter().map(String::as_str), &read);
+        let checks_of = |hooks: Vec<&Hook>| {
+            let commands = hooks.into_iter().filter_map(Hook::command).map(|text| text.replace(&inside, "./"));
+            Checks::new(commands.collect::<Vec<_>>().iter().map(String::as_str), &read)
+        };
+        let checks = checks_of(self.spec.verify.iter().chain(measure).collect());
+        // Whatever `measure` runs can print any score, even if it is the program itself.
+        let measuring = checks_of(measure.into_iter().collect());
         let role = |change: &Change| match &globs {
             None if measure.is_some() && is_benchmark(&change.path) => Some(Role::Script),
+            None if measuring.runs(&from_workdir(layout, &change.path)) => Some(Role::Script),
             None => checks.role(&from_workdir(layout, &change.path)),
             Some(_) if change.old.is_none() && is_runner_settings(&change.path) => Some(Role::Settings),
             Some(globs) => globs.matches(&change.path).then_some(Role::Test),

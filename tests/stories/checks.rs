@@ -197,3 +197,16 @@ fn a_worktree_is_not_passed_by_a_build_of_the_original() {
     let run = home.serve().run(spec);
     assert_has(&run, json!({"status": "stopped", "last_step": {"failed": false, "tests": {"failed": 1}}}));
 }
+
+#[test]
+fn the_program_that_verify_starts_is_no_check_and_any_other_script_says_why_it_is() {
+    let home = Home::new();
+    home.sh("echo 'exit 1' | tee app.py > tool.py");
+    let server = home.serve();
+    let mend =
+        |file| server.run(home.spec(json!({"verify": format!("sh {file}"), "act": format!("echo true > {file}")})));
+    assert_succeeded(&mend("app.py"));
+    let run = mend("tool.py");
+    assert_tamper(&run, &["tool.py"], NOT_WITH_ORIGINALS);
+    assert!(run["pending"]["context"]["why"].as_str().unwrap().contains("`protect`"), "{run:#}");
+}

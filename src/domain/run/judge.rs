@@ -188,7 +188,14 @@ impl Run {
             files => format!("{why}; changed: {}", text::one_line(&files.join(", "), 1000)),
         };
         let action = Arc::new(json!({"files": audit.touched, "diff": audit.diff}));
-        self.ask(DecisionKind::Tamper, action, reason, json!({"detail": detail}), now);
+        let mut context = json!({"detail": detail});
+        let commands = || self.spec.verify.iter().chain(self.spec.optimize.iter().map(|rules| &rules.measure));
+        let is_run = |file: &&String| commands().filter_map(Hook::command).any(|command| command.contains(*file));
+        if let Some(file) = audit.touched.iter().find(is_run).filter(|_| self.spec.protect.is_none()) {
+            context["why"] =
+                format!("{file} counts as a check because the spec runs it; `protect` names the checks instead").into();
+        }
+        self.ask(DecisionKind::Tamper, action, reason, context, now);
     }
 
     pub(super) fn reviewed(&mut self, reply: &Reply) {

@@ -58,12 +58,19 @@ impl Checks {
         Checks { named: Named::by(verify, read) }
     }
 
+    /// Whether the commands run this file, be it a check or the program itself.
+    pub fn runs(&self, path: &Path) -> bool {
+        self.named.scripts.contains(path)
+    }
+
     pub fn role(&self, path: &Path) -> Option<Role> {
         let text = path.to_string_lossy();
         let name = text.rsplit('/').next().unwrap_or_default();
         if is_runner_settings(path) || self.named.settings.contains(path) || self.configures_a_linter(name) {
             Some(Role::Settings)
-        } else if self.named.scripts.contains(path) || (self.named.words.contains("make") && name.ends_with(".mk")) {
+        } else if (self.runs(path) && !is_entry_point(&text))
+            || (self.named.words.contains("make") && name.ends_with(".mk"))
+        {
             Some(Role::Script)
         } else if name.ends_with("_test.go") {
             Some(Role::Mixed)
@@ -118,6 +125,11 @@ pub fn is_runner_settings(path: &Path) -> bool {
         r")$"
     ))
     .is_match(&path.to_string_lossy())
+}
+
+/// By convention the program itself, which a check such as `python app.py` only starts.
+fn is_entry_point(path: &str) -> bool {
+    pattern!(r"^(?:src/)?(?:app|main|server|cli|index)\.(?:py|rb|php|pl|lua|[cm]?[jt]s)$").is_match(path)
 }
 
 fn is_test(path: &str) -> bool {

@@ -22,6 +22,8 @@ fn verify_names_its_scripts_and_not_the_code_under_test() {
         ("./gate.sh app.py", "gate.sh", "app.py"),
         ("X=1 timeout 5 .venv/bin/python -u gate.py app.py", "gate.py", "app.py"),
         ("grep -q ok notes.txt && sh -c 'cd web; bash -e ../ci/gate'", "ci/gate", "notes.txt"),
+        ("python app.py && python ci/main.py", "ci/main.py", "app.py"),
+        ("node src/index.js | ./compare", "compare", "src/index.js"),
         ("make test", "scripts/run-tests.sh", "app.py"),
         ("make -C lib", "lib/Makefile", "Makefile"),
         ("npm run ci", "check.js", "index.js"),
