@@ -88,7 +88,7 @@ fn note_failure(written: io::Result<()>) {
 
 /// Prints a line on stdout.
 pub fn out(line: impl Into<Text>) {
-    note_failure(anstream::stdout().write_all((line.into().0 + "\n").as_bytes()));
+    note_failure(write_at_once(io::stdout(), &(line.into() + "\n")));
 }
 
 /// Prints a line on stderr.
@@ -98,7 +98,14 @@ pub fn err(line: impl Into<Text>) {
 
 /// Prints on stderr, with no line end. There is nowhere to report a failure.
 pub fn prompt(text: impl Into<Text>) {
-    _ = anstream::stderr().write_all(text.into().0.as_bytes());
+    _ = write_at_once(io::stderr(), &text.into());
+}
+
+/// Dropping styles on the way to the stream would cost a write for each piece between two of them.
+fn write_at_once(mut stream: impl anstream::stream::RawStream, text: &Text) -> io::Result<()> {
+    let mut styled = anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&stream));
+    styled.write_all(text.0.as_bytes())?;
+    stream.write_all(&styled.into_inner())
 }
 
 /// Writes bytes that another program must get unchanged. Never for a terminal.
