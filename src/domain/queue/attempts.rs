@@ -64,7 +64,7 @@ impl Queue {
         };
         let mut run = Run::begin(origin, Arc::new(spec));
         if let Some(goal) = &self.settings.spec.goal {
-            // Only a blank or overlong goal is refused, and the task has a goal of its own.
+            // Only an overlong goal is refused, and the task has a goal of its own.
             run.guide(goal, by, now).ok();
         }
         (run, attempt)

@@ -36,6 +36,7 @@ fn an_error_points_at_its_line_and_nothing_is_stored() {
         ("check /dev/zero", "4 MiB"),
         ("check nowhere.toml", "cannot read nowhere.toml"),
         ("check fine.toml --workdir nowhere", "--workdir: there is no folder"),
+        ("run fine.toml --goal ' '", "--goal: is blank"),
         ("run fine.toml -n -1", "--max-iterations"),
         ("run fine.toml --log fine.toml", "overwrite the spec"),
         ("run fine.toml --model small", "--agent"),
