@@ -133,6 +133,9 @@ pub struct Scores {
 impl Scores {
     pub async fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         let client = global.client().await?;
+        let run: RunView = client.get(&format!("/runs/{}", self.id)).await?;
+        let instead = global.command(&format!("show {}", run.id));
+        anyhow::ensure!(run.spec.optimize.is_some(), "run {} optimizes nothing; `{instead}` has its steps", run.id);
         if self.csv {
             term::raw(
                 &client::whole(client.stream(&format!("/runs/{}/scores.csv", self.id), "text/csv").await?).await?,

@@ -121,7 +121,7 @@ impl Engine {
         Workspace::new(&self.config.data, run.origin.workspace_key(run.key), run.spec.clone())
     }
 
-    async fn with_files<T: Send + 'static>(
+    pub(super) async fn with_files<T: Send + 'static>(
         &self,
         run: &StoredRun,
         task: impl FnOnce(&Workspace, &Place) -> anyhow::Result<T> + Send + 'static,

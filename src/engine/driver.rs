@@ -41,7 +41,7 @@ pub(super) async fn drive(seat: Seat, run: StoredRun) {
     if driver.run_until_rest(&mut effects).await.is_err() {
         tracing::debug!(run = driver.run.id(), "no longer this process's to drive");
     }
-    effects.clear_up(&driver.run).await;
+    driver.engine.retire_if_done(&driver.run).await;
     // Moved here so that it is given up last.
     drop(seat);
 }

@@ -11,7 +11,7 @@ use super::layer_effects::Bench;
 use super::{Engine, now};
 use crate::domain::call::{CallEnd, Outcome, Phase, limit_lifts_at};
 use crate::domain::files::Place;
-use crate::domain::run::{CallPlan, Done, FilesTask, Next, Origin, Status};
+use crate::domain::run::{CallPlan, Done, FilesTask, Next, Origin};
 use crate::domain::spec::{AgentName, Hook, Spec};
 use crate::domain::time::Time;
 use crate::domain::usage::Usage;
@@ -130,16 +130,6 @@ impl Effects {
     fn queue_result(&self) -> anyhow::Result<Workspace> {
         let task = self.origin.task.as_ref().ok_or_else(|| anyhow::anyhow!("the run belongs to no queue"))?;
         Ok(Workspace::of_queue(&self.engine.config.data, task.queue_key, self.spec.clone()))
-    }
-
-    /// Removes the worktree of a task that is done, unless its `finish` may have left something running there.
-    pub async fn clear_up(&self, run: &StoredRun) {
-        let is_done = run.origin.task.is_some() && run.status() == Status::Succeeded && self.spec.finish.is_none();
-        if let Some(files) = self.files.as_ref().filter(|_| is_done)
-            && let Err(error) = files.with(|workspace, _| workspace.retire()).await
-        {
-            tracing::warn!(run = run.id(), "cannot remove the worktree: {error:#}");
-        }
     }
 
     pub fn files(&self) -> anyhow::Result<&Files> {

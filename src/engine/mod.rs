@@ -12,6 +12,7 @@ mod hosts;
 mod jobs;
 mod layer_effects;
 mod learning;
+mod leftovers;
 mod lookout;
 mod loops;
 mod ownership;
@@ -191,6 +192,8 @@ impl Engine {
             // A command reports at once, and must not show a dead process's run as running. It can still read a full disk.
             engine.tidy().await.unwrap_or_else(|error| tracing::warn!("{error}"));
             engine.take_due_turns(true).await.map(drop).unwrap_or_else(|error| tracing::warn!("{error}"));
+        } else {
+            engine.background(engine.clone().sweep_worktrees());
         }
         engine.background(queues::service::serve(engine.clone()));
         engine.background(loops::fire_schedules(engine.clone()));

@@ -130,7 +130,7 @@ impl Engine {
             Which::Id(id) => tx.run(id).await?.ok_or_else(|| Error::no_run(id))?,
             Which::Key(key) => tx.run_by_key(*key).await?.ok_or_else(|| Error::NotFound("such run".into()))?,
         };
-        let (now, unchanged) = (now(), run.seq());
+        let (now, unchanged, had_ended) = (now(), run.seq(), run.status().has_ended());
         if matches!(which, Which::Id(_)) {
             episodes::refuse_episode(&run)?;
         }
@@ -150,6 +150,9 @@ impl Engine {
             crash_point("before", "input");
             tx.commit().await.inspect_err(|error| self.suspect_strays(error))?;
             crash_point("after", "input");
+        }
+        if !had_ended {
+            self.settle_if_cancelled(&run).await;
         }
         let view = self.view(&run);
         if let Some(seat) = seat {

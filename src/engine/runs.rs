@@ -85,7 +85,11 @@ impl Engine {
         };
         match earlier {
             Some(earlier) if earlier.spec == run.spec => Ok(Created { run: self.view(&earlier), is_new: false }),
-            _ => Err(Refusal::conflict("run_exists", format!("a run with {what} exists, and has another spec")).into()),
+            _ => Err(Refusal::conflict(
+                "run_exists",
+                format!("a run with {what} exists, and has another spec; choose another, or delete that run"),
+            )
+            .into()),
         }
     }
 

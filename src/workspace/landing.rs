@@ -90,7 +90,10 @@ impl Workspace {
 
     /// Removes the worktree, and its branch if another has its work. The checkpoints stay. Gives the branch's name.
     pub fn retire(&self) -> Result<String> {
-        let (worktree, _folder) = self.open_worktree()?;
+        // It opens no folder, since an earlier try may have removed that.
+        let _lock = self.lock()?;
+        let worktree = disk::load::<Layout>(&self.layout_file())?.and_then(|layout| layout.worktree);
+        let worktree = worktree.context("a queue's tasks work in worktrees")?;
         worktree.remove().map(|()| worktree.branch)
     }
 

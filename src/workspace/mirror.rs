@@ -1,7 +1,8 @@
 //! For optimize: the second worktree, in which the best state stays built, and going back to that state.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,11 +12,25 @@ use crate::domain::files::{Place, Sealed};
 use crate::domain::run::Readiness;
 use crate::domain::spec::Spec;
 
+/// Ends the key of a second worktree.
+const SUFFIX: &str = "-best";
+
+/// The keys of the runs that have a worktree in the data folder, each with whether that is a second one.
+pub fn worktree_keys<Key: FromStr>(data: &Path) -> Result<Vec<(Key, bool)>> {
+    let folder = data.join("worktrees");
+    let mut keys = Vec::new();
+    for entry in folder.is_dir().then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        keys.extend(name.trim_end_matches(SUFFIX).parse().ok().map(|key| (key, name.ends_with(SUFFIX))));
+    }
+    Ok(keys)
+}
+
 impl Workspace {
     /// The second worktree, which is cut from this one.
     pub fn mirror(&self, place: &Place) -> Workspace {
         let spec = Spec { workdir: Some(place.dir.clone()), lessons_page: None, ..Spec::clone(&self.spec) };
-        Workspace::new(&self.data, format!("{}-best", self.key), Arc::new(spec))
+        Workspace::new(&self.data, format!("{}{SUFFIX}", self.key), Arc::new(spec))
     }
 
     /// The second worktree and its place. It is cut if need be.

@@ -32,6 +32,7 @@ pub use self::exclusions::mark_own_output;
 use self::folder::Folder;
 use self::globs::Globs;
 pub use self::lessons::append_lesson;
+pub use self::mirror::worktree_keys;
 use self::trees::Trees;
 use self::worktree::Worktree;
 use crate::domain::checks::protect::join_plainly;

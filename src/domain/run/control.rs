@@ -122,6 +122,10 @@ impl Run {
 
     pub fn guide(&mut self, text: &str, by: &str, now: Time) -> Result<(), Refusal> {
         check_guidance("text", text)?;
+        if let status @ (Status::Stopped | Status::Failed) = self.state.status {
+            let message = format!("the run has ended as {status}; resume it, and give the guidance with that");
+            return Err(Refusal::conflict("run_ended", message));
+        }
         self.require_live()?;
         self.record_guidance(text, by, now);
         Ok(())

@@ -233,8 +233,16 @@ impl Run {
 
     /// It commits only if the act did, to undo that.
     fn go_back_to(&self, best: &Best) -> Option<Next> {
-        let message = format!("Go back to the best state\n\nloopgate run {} did not keep the last change.", self.id());
-        perform(LayerTask::Settle { checkpoint: best.checkpoint.clone(), message })
+        perform(LayerTask::Settle { checkpoint: best.checkpoint.clone(), message: self.revert_message() })
+    }
+
+    fn revert_message(&self) -> String {
+        format!("Go back to the best state\n\nloopgate run {} did not keep the last change.", self.id())
+    }
+
+    /// The checkpoint of an optimization's best state, and the message of a commit that goes back to it.
+    pub fn way_back(&self) -> Option<(String, String)> {
+        self.state.search.as_ref().map(|search| (search.best.checkpoint.clone(), self.revert_message()))
     }
 
     pub(super) fn settled(&mut self, sealed: Arc<Sealed>) {

@@ -26,11 +26,12 @@ impl Run {
         }
     }
 
-    /// The checkpoint that an ended run left, unless it ended in the middle of an act.
+    /// The checkpoint that an ended run left, unless it ended in the middle of an act, or else the best so far.
     pub fn result(&self) -> Option<&str> {
         let state = &self.state;
         if !state.status.has_ended() || state.work.before.is_some() {
-            return None;
+            // An optimization's result is its best state, whatever it is trying now.
+            return state.search.as_ref().map(|search| search.best.checkpoint.as_str());
         }
         let acted = state.files.as_ref().map(|files| &files.after);
         state.verified.as_ref().or(acted).or(state.place.as_ref().map(|place| &place.start)).map(String::as_str)

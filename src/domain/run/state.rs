@@ -19,6 +19,7 @@ use crate::domain::step::Step;
 use crate::domain::text;
 use crate::domain::time::{Period, Time};
 use crate::domain::usage::Usage;
+use crate::domain::wording::count;
 
 words! {
     #[derive(Default)]
@@ -333,7 +334,7 @@ fn attempt_line(step: &Step) -> String {
         line.push_str(" (the act failed)");
     }
     if let Some(files) = &step.files {
-        _ = write!(line, " changed {} files", files.changed);
+        _ = write!(line, " changed {}", count(files.changed as u64, "file"));
     }
     let said = step.observation.get("output").unwrap_or(&step.observation);
     if !said.is_null() && said != "" {

@@ -43,7 +43,8 @@ impl Engine {
     }
 
     /// Makes this process start and drive the tasks of a queue that needs a person's shell.
-    pub async fn adopt_queue(&self, name: &str) -> Result<()> {
+    pub async fn adopt_queue(self: &Arc<Self>, name: &str) -> Result<()> {
+        self.clone().sweep_worktrees().await;
         self.take_on(Scope::Lane(self.load_queue(name).await?.lane));
         self.store.hub().publish([Topic::Queues.into()]);
         Ok(())

@@ -27,6 +27,7 @@ fn one_lesson_solves_what_blind_retry_never_does() {
     let (code, said) = run(&home, &["resume", "r", "--max-episodes", "2"]);
     assert!(code == Some(0) && said.contains("episode 1"), "{said}");
     assert_eq!(run(&home, &["logs", "r~1"]).0, Some(0));
+    assert!(run(&home, &["scores", "r"]).1.contains("optimizes nothing"));
     assert!(run(&home, &["show", "r"]).1.contains("episode 1 scored 1"));
     let record: serde_json::Value = serde_json::from_slice(&home.cli(&["show", "r", "--json"]).stdout).unwrap();
     assert_eq!(super::each(record["steps"].as_array().unwrap(), "goal_met"), serde_json::json!([false, false, true]));

@@ -76,6 +76,7 @@ fn a_lucky_sample_is_reverted_and_patience_ends_the_run() {
         &server.items("/runs/r/scores")[1],
         json!({"kept": false, "samples": [97, 101, 100], "best_samples": [100, 102, 98]}),
     );
+    assert!(server.post("/runs/r/guidance", json!({"text": "try 80"})).text.contains("resume it"));
     server.post("/runs/r/resume", json!({"guidance": "try 80"})).expect(200);
     assert_has(&server.rest("r"), json!({"status": "succeeded", "stop": "target", "best_score": 80}));
 }
@@ -141,4 +142,29 @@ fn two_servers_never_measure_at_once() {
     }
     servers.iter().for_each(|server| assert_eq!(server.rest("r")["status"], "succeeded"));
     assert_eq!(std::fs::read_to_string(trace).unwrap(), "()".repeat(2 * (4 + 14)));
+}
+
+#[test]
+fn a_paused_search_shows_its_best_state_and_a_cancel_leaves_nothing_else() {
+    let home = project();
+    let server = home.serve();
+    let commit = "git -c user.name=a -c user.email=a@example.com commit -qam untested";
+    let hang = format!("echo 5 > program; {commit}; touch {}; exec sleep 600", home.path("began").display());
+    server.start(spec(&home, "r", &["echo 50 > program", &hang]));
+    until("the second act runs", || home.path("began").exists());
+    server.post("/runs/r/pause", json!({})).expect(200);
+    assert_has(&server.rest("r"), json!({"status": "paused"}));
+    assert!(server.get("/runs/r/diff").text.ends_with("+50\n"));
+    let run = server.post("/runs/r/cancel", json!({})).expect(200);
+    assert_eq!(home.sh(&format!("git show loopgate/r:program; cat {}/program", run["workspace"])), "50\n50");
+    assert_eq!(home.sh("git for-each-ref --format='%(refname:short)' refs/heads/loopgate"), "loopgate/r");
+}
+
+#[test]
+fn a_program_that_prints_its_own_score_is_protected() {
+    let home = project();
+    home.write("main.py", "echo 100\n");
+    let mut spec = spec(&home, "r", &["echo 'echo 1' > main.py"]);
+    spec["optimize"]["measure"] = json!("sh main.py");
+    assert_has(&home.serve().run(spec)["pending"], json!({"kind": "tamper", "action": {"files": ["main.py"]}}));
 }
