@@ -11,11 +11,14 @@ use crate::hooks::agents::credential_names;
 /// `spec` has its defaults. `in_shell` says that its hooks inherit this process's environment.
 pub fn describe(spec: &Spec, in_shell: bool) -> Vec<Text> {
     let mut lines = describe_work(spec);
-    if spec.agents().next().is_some() {
-        lines.push(field("worst case", worst_case(spec)));
-        lines.push(field("agent sees", credentials(spec, in_shell)));
-    }
+    lines.extend(spec.agents().next().map(|_| field("worst case", worst_case(spec))));
+    lines.extend(exposure(spec, in_shell));
     lines
+}
+
+/// The credentials that its agents can read, if it has any agent.
+pub fn exposure(spec: &Spec, in_shell: bool) -> Option<Text> {
+    spec.agents().next().map(|_| field("agent sees", credentials(spec, in_shell)))
 }
 
 /// Its goal, folder, hooks, gates and limits.

@@ -156,7 +156,13 @@ impl Queue {
                 say!("{} is {}", queue.name, report::status(&queue));
                 remind(&queue);
             }
-            Queue::Rm(which) => global.client().await?.delete(&which.path("")).await?,
+            Queue::Rm(which) => {
+                global.client().await?.delete(&which.path("")).await?;
+                say!(
+                    "deleted queue {}; its runs stay, and so does any branch with work that you have not merged",
+                    which.queue
+                );
+            }
         }
         Ok(ExitCode::SUCCESS)
     }

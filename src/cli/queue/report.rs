@@ -1,5 +1,7 @@
 //! Tables of queues and tasks, and what to do next.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use crate::cli::client::Client;
@@ -8,7 +10,8 @@ use crate::cli::term::{self, BAD, DIM, GOOD, PLAIN, WARN, paint, quoted};
 use crate::cli::wording::{dollars, number};
 use crate::cli::{Global, exit};
 use crate::domain::queue::{Spend, TaskStatus};
-use crate::engine::{QueueView, TaskView};
+use crate::domain::run::Status;
+use crate::engine::{QueueView, RunView, TaskView};
 
 /// A queue with all its tasks.
 #[derive(Serialize)]
@@ -16,6 +19,9 @@ pub struct Report {
     #[serde(flatten)]
     queue: QueueView,
     tasks: Vec<TaskView>,
+    /// The running tasks that nothing drives, since their `queue run` has left.
+    #[serde(skip)]
+    suspended: HashSet<String>,
 }
 
 pub fn status(queue: &QueueView) -> String {
@@ -35,10 +41,6 @@ fn cost_of(spent: &Spend) -> String {
     cost(spent.cost_usd, spent.priced_usd)
 }
 
-fn state(task: &TaskView) -> &'static str {
-    if task.blocked { "blocked" } else { task.status.as_str() }
-}
-
 pub fn print_queues(queues: &[QueueView]) {
     let rows = queues.iter().map(|queue| {
         let counts = queue.counts;
@@ -51,12 +53,35 @@ pub fn print_queues(queues: &[QueueView]) {
 
 impl Report {
     pub async fn fetch(client: &Client, name: &str) -> anyhow::Result<Report> {
-        let tasks = client.list(&format!("/queues/{name}/tasks"), usize::MAX).await?;
-        Ok(Report { queue: client.get(&format!("/queues/{name}")).await?, tasks })
+        let tasks: Vec<TaskView> = client.list(&format!("/queues/{name}/tasks"), usize::MAX).await?;
+        let mut suspended = HashSet::new();
+        for task in tasks.iter().filter(|task| task.status == TaskStatus::Running) {
+            let Some(id) = &task.run_id else { continue };
+            let run: RunView = client.get(&format!("/runs/{id}")).await?;
+            // With a key it may only be waiting for its turn.
+            if run.status == Status::Queued && run.resume_command.is_some() && run.spec.concurrency_key.is_none() {
+                suspended.insert(task.id.clone());
+            }
+        }
+        Ok(Report { queue: client.get(&format!("/queues/{name}")).await?, tasks, suspended })
+    }
+
+    /// This process drives the running tasks, and is about to leave.
+    pub fn suspend(&mut self) {
+        let running = self.tasks.iter().filter(|task| task.status == TaskStatus::Running);
+        self.suspended.extend(running.map(|task| task.id.clone()));
+    }
+
+    fn state(&self, task: &TaskView) -> &'static str {
+        match task.status {
+            _ if task.blocked => "blocked",
+            _ if self.suspended.contains(&task.id) => "suspended",
+            status => status.as_str(),
+        }
     }
 
     fn count(&self, wanted: &str) -> usize {
-        self.tasks.iter().filter(|task| state(task) == wanted).count()
+        self.tasks.iter().filter(|task| self.state(task) == wanted).count()
     }
 
     fn has_work_left(&self) -> bool {
@@ -64,7 +89,7 @@ impl Report {
     }
 
     pub fn exit_code(&self) -> u8 {
-        let could_go_on = self.count("pending") + self.count("running") > 0;
+        let could_go_on = self.count("pending") + self.count("running") + self.suspended.len() > 0;
         match self.queue.stop.as_deref() {
             _ if !self.has_work_left() => 0,
             Some("max_tasks") if could_go_on => 2,
@@ -89,7 +114,7 @@ impl Report {
             };
             row![
                 &task.id,
-                paint(style, state(task)),
+                paint(style, self.state(task)),
                 task.attempts.to_string(),
                 number(task.spent.tokens_used),
                 cost_of(&task.spent),
@@ -104,7 +129,8 @@ impl Report {
     }
 
     fn summary(&self) -> String {
-        let others = ["parked", "blocked", "pending", "running", "cancelled"].map(|state| (self.count(state), state));
+        let others = ["parked", "blocked", "pending", "running", "suspended", "cancelled"]
+            .map(|state| (self.count(state), state));
         let others: String =
             others.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!(", {count} {state}")).collect();
         let spent = &self.queue.spent;
@@ -121,7 +147,9 @@ impl Report {
         const PARKED_SHOWN: usize = 10;
 
         let queue = &self.queue;
-        if queue.reason.is_some() && self.has_work_left() {
+        if !self.suspended.is_empty() {
+            say!("The same `queue run` command goes on from here.");
+        } else if queue.reason.is_some() && self.has_work_left() {
             say!("The queue is {}.", status(queue));
         }
         queue.warnings.iter().for_each(|warning| say!("Warning: {warning}"));
@@ -136,6 +164,9 @@ impl Report {
             queue.branch.as_ref().zip(queue.workspace.as_ref()).filter(|_| self.count("done") > 0)
         {
             say!("The result is on the branch {branch}, checked out in {}", folder.display());
+            if queue.settings.spec.workdir.iter().flat_map(|dir| dir.ancestors()).any(|dir| dir.join(".git").exists()) {
+                say!("Review it with `git log -p HEAD..{branch}`. Commit your own edits, then `git merge {branch}`.");
+            }
         }
         for task in self.tasks.iter().filter(|task| task.status == TaskStatus::Parked).take(PARKED_SHOWN) {
             let show = global.command(&format!("show {}", task.run_id.as_deref().unwrap_or_default()));

@@ -93,7 +93,9 @@ impl Run {
         if let Some(link) = open::link_for_person(&client, std::io::stderr(), format!("/ui{path}")).await {
             term::err(field("page", link));
         }
-        plan::describe(&queue.settings.spec, global.url().is_none()).into_iter().for_each(term::err);
+        // The worst case is the whole queue's, which follows the baseline.
+        let spec = &queue.settings.spec;
+        plan::describe_work(spec).into_iter().chain(plan::exposure(spec, global.url().is_none())).for_each(term::err);
         tell!("");
         if to_do > 0 && queue.settings.spec.verify_first == Some(true) {
             let baseline = Baseline::start(&client, &settings.spec).await?;
@@ -125,12 +127,13 @@ impl Run {
             _ = signals.next() => false,
         };
         signals.exit_on_next();
-        let report = Report::fetch(&client, &name).await?;
+        let mut report = Report::fetch(&client, &name).await?;
+        if !ended && client.engine().is_some() {
+            report.suspend();
+        }
         report.print(global, self.json)?;
         if !ended {
-            let fate =
-                if client.engine().is_some() { "The same command goes on from here" } else { "The server goes on" };
-            tell!("Interrupted. {fate}.");
+            tell!("Interrupted.{}", if client.engine().is_some() { "" } else { " The server goes on." });
         }
         Ok(if ended { report.exit_code() } else { exit::INTERRUPTED }.into())
     }

@@ -74,6 +74,9 @@ fn a_killed_night_goes_on_where_it_stopped() {
     until("b has begun", || std::fs::read_to_string(&log).is_ok_and(|log| log.contains('b')));
     child.kill().unwrap();
     child.wait().unwrap();
+    let table = || said(&home.cli(&["queue", "ls", "q"]), 0);
+    until("b is shown as suspended", || table().contains("\nb suspended 1 "));
+    assert!(table().contains("`queue run` command goes on") && table().contains("`git merge loopgate/q`"));
 
     std::fs::write(&gate, "").unwrap();
     said(&night(&home, "tasks.json", &["--name", "q"]).output().unwrap(), 0);
@@ -108,4 +111,29 @@ fn mistakes_are_named_before_anything_is_spent() {
     let missing = said(&night(&home, "TODO.md", &["--verify", "no-such-runner"]).output().unwrap(), 1);
     assert!(missing.contains("no-such-runner"), "{missing}");
     assert_has(&listed(&home, "TODO.md"), json!({"attempts": 0}));
+}
+
+#[test]
+fn a_task_that_was_killed_just_after_its_success_leaves_no_worktree() {
+    let home = repository(&[("TODO.md", "- touch a\n")]);
+    let flags = ["--name", "q", "--set", "verify_first=false"];
+    // This git kills loopgate while it clears up after the task.
+    home.sh(r#"mkdir ../bin; printf '#!/bin/sh\ncase "$*" in *"branch -D"*) kill -9 $PPID; exit 1;; esac\nexec %s "$@"\n' "$(command -v git)" > ../bin/git
+        chmod +x ../bin/git"#);
+    let killed = night(&home, "TODO.md", &flags).output().unwrap();
+    std::fs::remove_file(home.path("bin/git")).unwrap();
+    assert_eq!((killed.status.code(), home.sh("git branch").lines().count()), (None, 3));
+    said(&night(&home, "TODO.md", &flags).output().unwrap(), 0);
+    assert_eq!(home.sh("git branch --format='%(refname:short)'"), "loopgate/q\nmain");
+    assert_eq!(home.sh("ls ../data/worktrees"), "queue-1");
+}
+
+#[test]
+fn the_night_shift_example_ends_as_its_header_says() {
+    let home = Home::on_sqlite();
+    let (loopgate, root) = (env!("CARGO_BIN_EXE_loopgate"), env!("CARGO_MANIFEST_DIR"));
+    let said = home.sh(&format!("mkdir ../bin; ln -s '{loopgate}' ../bin; sh '{root}/examples/night-shift/run.sh'"));
+    for expected in ["3 of 5 tasks done, 1 parked, 1 blocked.", "greet.sh", "shout.sh"] {
+        assert!(said.contains(expected), "no {expected:?} in {said}");
+    }
 }
