@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::peers::Peers;
 use crate::rig::{Server, bytes_in, hook_server, milliseconds_since, noop_spec};
-use crate::{Options, median};
+use crate::{Options, median, report};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Hooks {
@@ -118,7 +118,7 @@ pub async fn start() -> Result<()> {
         when_new.push(first_answer(tempfile::tempdir()?.path()).await?);
         when_full.push(first_answer(full.path()).await?);
     }
-    Peers::default().report("start to first answer, new folder, ms", median(when_new), |_| None);
-    Peers::default().report("start to first answer, a million steps stored, ms", median(when_full), |_| None);
+    report("start to first answer, new folder, ms", median(when_new));
+    report("start to first answer, a million steps stored, ms", median(when_full));
     Ok(())
 }

@@ -3,8 +3,10 @@
 //! `cargo bench --bench api -- [WORKLOAD…]`; docs/performance.md has the method.
 
 mod core;
+mod crowds;
 mod peers;
 mod rig;
+mod sizes;
 
 use std::path::PathBuf;
 
@@ -20,6 +22,13 @@ enum Workload {
     Approval,
     Waiting,
     Start,
+    ManyRuns,
+    ManySteps,
+    LargeValues,
+    Queue,
+    Crowd,
+    Watchers,
+    Overload,
 }
 
 #[derive(Parser)]
@@ -29,6 +38,9 @@ struct Options {
     /// How often each is repeated; the median is reported
     #[arg(long, default_value_t = 3)]
     rounds: usize,
+    /// How many runs or steps `many-runs` and `many-steps` store; they also time a tenth of it
+    #[arg(long, default_value_t = 1_000_000)]
+    size: u64,
     /// A program that times other engines on the same work, between loopgate's rounds
     #[arg(long, value_name = "PROGRAM")]
     peer_runner: Option<PathBuf>,
@@ -54,6 +66,13 @@ async fn main() -> anyhow::Result<()> {
             Workload::Approval => core::approval(&options).await,
             Workload::Waiting => core::waiting(&options).await,
             Workload::Start => core::start().await,
+            Workload::ManyRuns => sizes::many_runs(options.size).await,
+            Workload::ManySteps => sizes::many_steps(options.size).await,
+            Workload::LargeValues => sizes::large_values().await,
+            Workload::Queue => sizes::queue().await,
+            Workload::Crowd => crowds::active_runs().await,
+            Workload::Watchers => crowds::watchers().await,
+            Workload::Overload => crowds::overload().await,
         }?;
     }
     Ok(())
@@ -62,4 +81,8 @@ async fn main() -> anyhow::Result<()> {
 fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
+}
+
+fn report(what: &str, figure: f64) {
+    peers::Peers::default().report(what, figure, |_| None);
 }

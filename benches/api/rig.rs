@@ -27,7 +27,7 @@ pub fn noop_spec(iterations: u64) -> Value {
 /// The binary on a data folder. `LOOPGATE_DATABASE_URL` is passed on.
 pub fn loopgate(data: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_loopgate"));
-    command.env("LOOPGATE_DATA", data).env("LOOPGATE_TOKEN", TOKEN).env("RUST_LOG", "warn").kill_on_drop(true);
+    command.env("LOOPGATE_DATA", data).env("LOOPGATE_TOKEN", TOKEN).kill_on_drop(true);
     command
 }
 
@@ -39,10 +39,13 @@ pub struct Server {
 
 impl Server {
     pub async fn start(data: &Path) -> Result<Server> {
-        #[expect(deprecated, reason = "ring is the one provider that is built in")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        loopgate::hooks::client::choose_cryptography();
         let client = Client::builder().no_proxy().tls_certs_only([]).build()?;
-        let mut child = loopgate(data).args(["serve", "--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).spawn()?;
+        let mut child = loopgate(data)
+            .args(["serve", "--listen", "127.0.0.1:0"])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
         let mut lines = BufReader::new(child.stdout.take().context("no stdout")?).lines();
         let line = lines.next_line().await?.context("the server did not start")?;
         tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
@@ -65,10 +68,14 @@ impl Server {
     }
 
     pub fn resident_mib(&self) -> Result<f64> {
+        self.status_mib("VmRSS:")
+    }
+
+    pub fn status_mib(&self, field: &str) -> Result<f64> {
         let status = self.proc("status")?;
         let kib =
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok());
-        Ok(kib.context("no VmRSS")? / 1024.0)
+            status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse::<f64>().ok());
+        Ok(kib.context("no such field")? / 1024.0)
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -1,5 +1,6 @@
 //! The REST API. Registering a handler also registers its OpenAPI entry.
 
+mod admission;
 mod audit;
 pub mod auth;
 mod checkpoints;
@@ -119,6 +120,7 @@ pub fn served(engine: Arc<Engine>, access: Arc<Access>, page: Router<Arc<Engine>
     let open =
         Router::from(health::routes()).route("/openapi.json", get(async || Json(document()))).merge(docs).merge(page);
     let guarded = Router::from(guarded())
+        .route_layer(middleware::from_fn_with_state(Arc::default(), admission::admit))
         .route_layer(middleware::from_fn_with_state((access.clone(), engine.clone()), auth::authenticate));
     with_problems(open.merge(guarded))
         .layer(middleware::from_fn_with_state(access, auth::check_host))
