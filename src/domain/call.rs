@@ -120,11 +120,10 @@ pub struct Reply {
     pub cost_usd: Option<f64>,
     pub escalate: Option<String>,
 
-    /// The test summaries found in verify's output.
-    #[serde(skip)]
+    /// The test summaries found in verify's output, as `loopgate worker` passes them on.
+    #[serde(rename = "test_report")]
     pub tests: Option<Arc<TestReport>>,
     /// Why a verify command could not start at all, naming the command.
-    #[serde(skip)]
     pub cannot_start: Option<String>,
 }
 

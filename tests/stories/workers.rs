@@ -173,6 +173,16 @@ fn a_command_works_as_a_shell_hook_would_and_rides_out_a_restart() {
 }
 
 #[test]
+fn a_command_that_ran_no_tests_has_not_passed() {
+    let home = Home::new();
+    let server = home.serve();
+    let summary = "test result: ok. 0 passed; 0 failed; 0 ignored; 0 measured; 4 filtered out; finished in 0.00s";
+    let _worker = Worker::start(&home, &server, &["echo", summary]);
+    let run = server.run(json!({"verify": {"worker": "w"}, "stop": {"max_iterations": 1}}));
+    assert_has(&run, json!({"status": "stopped", "last_step": {"vetoed": true}}));
+}
+
+#[test]
 fn a_command_that_fails_says_why_and_one_that_is_cancelled_is_ended() {
     let home = Home::new();
     let (server, tether) = (home.serve(), Tether::new(&home));

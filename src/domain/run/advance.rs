@@ -210,7 +210,7 @@ impl Run {
         } else if let Some(ending) = self.limit_reached() {
             self.end_as(ending, now);
         } else if self.escalation_is_due() {
-            self.escalate(format!("{} iterations have not met the goal; go on?", self.state.iterations), now);
+            self.escalate(format!("the goal is not met yet (iterations: {}); go on?", self.state.iterations), now);
         } else if let Some(until) = self.state.pace.not_before.filter(|until| *until > now) {
             let throttled = self.state.pace.throttle() > self.spec.interval.unwrap_or_default().0;
             let reason = if throttled { "slowing down after spikes in a row" } else { "waiting for the interval" };
