@@ -7,6 +7,7 @@ mod crowds;
 mod peers;
 mod rig;
 mod sizes;
+mod soak;
 
 use std::path::PathBuf;
 
@@ -29,6 +30,7 @@ enum Workload {
     Crowd,
     Watchers,
     Overload,
+    Soak,
 }
 
 #[derive(Parser)]
@@ -41,6 +43,9 @@ struct Options {
     /// How many runs or steps `many-runs` and `many-steps` store; they also time a tenth of it
     #[arg(long, default_value_t = 1_000_000)]
     size: u64,
+    /// How long `soak` lasts
+    #[arg(long, default_value_t = 30)]
+    minutes: u64,
     /// A program that times other engines on the same work, between loopgate's rounds
     #[arg(long, value_name = "PROGRAM")]
     peer_runner: Option<PathBuf>,
@@ -73,6 +78,7 @@ async fn main() -> anyhow::Result<()> {
             Workload::Crowd => crowds::active_runs().await,
             Workload::Watchers => crowds::watchers().await,
             Workload::Overload => crowds::overload().await,
+            Workload::Soak => soak::soak(options.minutes).await,
         }?;
     }
     Ok(())

@@ -24,9 +24,11 @@ pub fn noop_spec(iterations: u64) -> Value {
     json!({"act": {"replies": [act_reply()]}, "verify": {"replies": [{"goal_met": false}]}, "stop": {"max_iterations": iterations}})
 }
 
-/// The binary on a data folder. `LOOPGATE_DATABASE_URL` is passed on.
+/// The binary on a data folder. `LOOPGATE_BENCH_BINARY` names another build to compare with, and
+/// `LOOPGATE_DATABASE_URL` is passed on.
 pub fn loopgate(data: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_loopgate"));
+    let mut command =
+        Command::new(std::env::var("LOOPGATE_BENCH_BINARY").unwrap_or(env!("CARGO_BIN_EXE_loopgate").into()));
     command.env("LOOPGATE_DATA", data).env("LOOPGATE_TOKEN", TOKEN).kill_on_drop(true);
     command
 }
@@ -65,6 +67,10 @@ impl Server {
     /// One of the server's files under /proc, such as `status`.
     pub fn proc(&self, file: &str) -> Result<String> {
         Ok(std::fs::read_to_string(format!("/proc/{}/{file}", self.pid()?.as_raw_nonzero()))?)
+    }
+
+    pub fn open_files(&self) -> Result<usize> {
+        Ok(std::fs::read_dir(format!("/proc/{}/fd", self.pid()?.as_raw_nonzero()))?.count())
     }
 
     pub fn resident_mib(&self) -> Result<f64> {
