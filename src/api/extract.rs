@@ -25,11 +25,28 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
         let kind = request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let is_toml = kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/toml"));
         let text = &read_text(request).await?;
-        Ok(Body(match (is_toml, text.trim()) {
+        let read = match (is_toml, text.trim()) {
             (true, _) => Format::Toml.read(text),
             (false, "") => Format::Json.read("{}"),
             (false, _) => Format::Json.read(text),
-        }?))
+        };
+        read.map(Body).map_err(|mut invalid| {
+            if invalid.syntax_at.is_some() {
+                invalid.message.push_str(advice(text, is_toml));
+            }
+            invalid.into()
+        })
+    }
+}
+
+/// For the two usual ways in which a good TOML file is sent wrongly.
+fn advice(text: &str, is_toml: bool) -> &'static str {
+    if is_toml && !text.contains('\n') {
+        "; `curl -d @FILE` drops line breaks, so use `--data-binary @FILE`"
+    } else if !is_toml && text.contains('=') && !text.trim_start_matches('\u{feff}').trim_start().starts_with('{') {
+        "; for TOML, send `Content-Type: application/toml`"
+    } else {
+        ""
     }
 }
 

@@ -6,6 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
+use super::nesting;
+
 /// The most that an API request, a spec file or a hook's reply may hold.
 pub const MAX_BYTES: usize = 4 << 20;
 /// The deepest nesting of lists and tables that is read.
@@ -42,6 +44,10 @@ impl Invalid {
     /// The path as a JSON Pointer.
     pub fn pointer(&self) -> String {
         self.path.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect()
+    }
+
+    fn too_deep() -> Self {
+        Invalid::syntax(0, format!("nested more than {MAX_DEPTH} levels deep; flatten it"))
     }
 
     fn syntax(at: usize, message: String) -> Self {
@@ -85,7 +91,8 @@ impl Format {
         let body = text.trim_start_matches('\u{feff}');
         let value = match self {
             Format::Json => json_value(body),
-            Format::Toml => toml_value(body),
+            Format::Toml => nesting::with_room(body.len(), || toml_value(body))
+                .unwrap_or_else(|error| Err(Invalid::new("", format!("cannot be read now: {error}")))),
         };
         from_value(value.map_err(|mut invalid| {
             invalid.syntax_at = invalid.syntax_at.map(|at| at + text.len() - body.len());
@@ -102,7 +109,7 @@ pub fn loose(text: &str) -> Value {
 
 fn json_value(text: &str) -> Result<Value, Invalid> {
     if nests_too_deeply(text) {
-        return Err(Invalid::syntax(0, format!("nested more than {MAX_DEPTH} levels deep; flatten it")));
+        return Err(Invalid::too_deep());
     }
     from_stored(text).map_err(|error| {
         let lines: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
@@ -143,7 +150,16 @@ fn toml_value(text: &str) -> Result<Value, Invalid> {
         let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
         Invalid::syntax(at, format!("not valid TOML: {} at line {line}", error.message().trim()))
     })?;
-    toml_to_json(table.into())
+    let root = table.into();
+    if toml_depth(&root) > MAX_DEPTH { Err(Invalid::too_deep()) } else { toml_to_json(root) }
+}
+
+fn toml_depth(value: &toml::Value) -> usize {
+    match value {
+        toml::Value::Array(items) => 1 + items.iter().map(toml_depth).max().unwrap_or(0),
+        toml::Value::Table(table) => 1 + table.values().map(toml_depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 fn toml_to_json(value: toml::Value) -> Result<Value, Invalid> {

@@ -15,6 +15,7 @@ pub mod gate;
 pub mod input;
 pub mod job;
 pub mod named;
+mod nesting;
 pub mod notice;
 pub mod optimize;
 pub mod prompt;

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 
 use super::call::Request;
-use super::{input, text};
+use super::{input, nesting, text};
 
 /// Starts the line with which an act says that it cannot go on.
 const STUCK: &str = "STUCK:";
@@ -62,6 +62,13 @@ fn environment<'a>() -> Environment<'a> {
 
 /// Refuses a template that does not parse, or that names a variable it will never get.
 pub fn check(template: &str) -> Result<(), String> {
+    if template.len() > nesting::MOST_BYTES {
+        return Err("holds at most 64 KiB; put long text in `goal` or `input`".into());
+    }
+    nesting::with_room(template.len(), || check_variables(template)).map_err(|error| error.to_string())?
+}
+
+fn check_variables(template: &str) -> Result<(), String> {
     let environment = environment();
     let parsed = environment.template_from_str(template).map_err(|error| error.to_string())?;
     let known =
@@ -84,9 +91,11 @@ pub fn render(template: &str, request: &Request, history: &History) -> Result<St
 
     let check = history.last_check.map_or("", |(detail, _)| detail);
     let context = Context { request, check, attempts: history.attempts, default_prompt: default(request, history) };
-    match environment().render_str(template, minijinja::value::Serde(&context)) {
+    let rendered = || environment().render_str(template, minijinja::value::Serde(&context));
+    match nesting::with_room(template.len(), rendered).map_err(|error| error.to_string())? {
         Ok(prompt) if prompt.len() > input::MAX_BYTES => Err("it is longer than 4 MiB".into()),
         Ok(prompt) => Ok(prompt),
+        Err(error) if error.kind() == ErrorKind::OutOfFuel => Err("it loops too long or makes too much text".into()),
         Err(error) => Err(error.to_string()),
     }
 }

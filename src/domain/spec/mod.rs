@@ -2,6 +2,7 @@
 
 pub mod forms;
 mod hook;
+mod sizes;
 mod stop;
 mod validate;
 

@@ -24,6 +24,7 @@ impl Spec {
         self.id.as_deref().map_or(Ok(()), |id| check_name("id", id))?;
         let is_blank = self.goal.as_ref().is_some_and(|goal| goal.trim().is_empty());
         require(!is_blank, "goal", "is blank; say what is to be done, or leave it out")?;
+        self.validate_sizes()?;
         self.validate_hooks()?;
         self.validate_limits(&self.stop).map_err(|e| e.under("stop"))?;
         self.validate_gate().map_err(|e| e.under("gate"))?;

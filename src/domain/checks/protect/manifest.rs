@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use toml_edit::{DocumentMut, Item};
 
 use crate::domain::checks::pattern;
+use crate::domain::nesting;
 
 /// Protected in `pyproject.toml` and `setup.cfg` only if verify runs them.
 const LINTERS: [&str; 5] = ["ruff", "mypy", "pyright", "pylint", "flake8"];
@@ -101,6 +102,16 @@ fn copy_keys(from: &Map<String, Value>, to: &mut Map<String, Value>, chosen: imp
 }
 
 fn toml<'a>(start: &str, now: &str, keys: impl Iterator<Item = Vec<&'a str>>) -> Result<Option<String>, Unreadable> {
+    let keys: Vec<_> = keys.collect();
+    nesting::with_room(start.len().max(now.len()), || merge_toml(start, now, keys.into_iter()))
+        .map_err(|_| Unreadable)?
+}
+
+fn merge_toml<'a>(
+    start: &str,
+    now: &str,
+    keys: impl Iterator<Item = Vec<&'a str>>,
+) -> Result<Option<String>, Unreadable> {
     // Values are compared without their layout, and copied with it.
     let value = |text: &str| ::toml::from_str::<::toml::Value>(text).map_err(|_| Unreadable);
     let document = |text: &str| text.parse::<DocumentMut>().map_err(|_| Unreadable);
