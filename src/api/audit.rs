@@ -19,13 +19,14 @@ use super::extract::{Paging, Query};
 use super::problem::Result;
 use super::{Routes, Shared};
 use crate::domain::decision::{Choice, Decision, DecisionKind, DecisionStatus};
+use crate::domain::run::Run;
 use crate::domain::time::Time;
 use crate::domain::token::Scope;
 use crate::domain::{csv, text};
 use crate::engine::Engine;
 use crate::store::{self, Page, Window};
 
-const CSV_COLUMNS: [&str; 16] = [
+const CSV_COLUMNS: [&str; 19] = [
     "decided_at",
     "decided_by",
     "decision",
@@ -42,6 +43,9 @@ const CSV_COLUMNS: [&str; 16] = [
     "note",
     "ran",
     "outcome",
+    "started_by",
+    "goal",
+    "input",
 ];
 
 pub fn routes() -> Routes {
@@ -75,10 +79,15 @@ struct AuditEntry {
     ran: Arc<Value>,
     #[schema(value_type = Value)]
     outcome: Arc<Value>,
+    /// Who started the run.
+    started_by: Option<String>,
+    /// The run's. With `input`, it says what a command such as `./deploy.sh` was run for.
+    goal: Option<String>,
+    input: Value,
 }
 
-impl From<Decision> for AuditEntry {
-    fn from(decision: Decision) -> Self {
+impl AuditEntry {
+    fn new(decision: Decision, run: Option<&Run>) -> Self {
         let Decision {
             decided_at,
             decided_by,
@@ -119,11 +128,12 @@ impl From<Decision> for AuditEntry {
             note,
             ran,
             outcome,
+            started_by: run.map(|run| run.origin.started_by.clone()),
+            goal: run.and_then(|run| run.spec.goal.clone()),
+            input: run.map(|run| run.spec.input.clone()).unwrap_or_default(),
         }
     }
-}
 
-impl AuditEntry {
     fn cells(&self) -> [String; CSV_COLUMNS.len()] {
         let fields = serde_json::json!(self);
         CSV_COLUMNS.map(|column| match &fields[column] {
@@ -168,7 +178,13 @@ impl AuditQuery {
         loop {
             let rest = Window { after, limit: window.limit - items.len() };
             let Page { items: found, next } = engine.store.read().await?.decisions(None, None, rest).await?;
-            items.extend(found.into_iter().filter(|decision| self.admits(decision)).map(AuditEntry::from));
+            for decision in found.into_iter().filter(|decision| self.admits(decision)) {
+                let run = match &decision.run_id {
+                    Some(id) => engine.store.read().await?.run(id).await?,
+                    None => None,
+                };
+                items.push(AuditEntry::new(decision, run.as_deref()));
+            }
             after = next.as_deref().and_then(|next| next.parse().ok());
             if after.is_none() || items.len() == window.limit {
                 return Ok(Page { items, next });

@@ -53,20 +53,24 @@ impl Audit {
         if self.json {
             term::json(&entries)?;
         } else {
-            table::print(&["DECIDED", "BY", "ANSWER", "ASKER", "KEY", "STATUS", "ACTION"], entries.iter().map(row));
+            table::print(
+                &["DECIDED", "BY", "ANSWER", "ASKER", "KEY", "STATUS", "GOAL", "ACTION"],
+                entries.iter().map(row),
+            );
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
 fn row(entry: &Value) -> Vec<term::Text> {
-    let columns: [&[&str]; 7] = [
+    let columns: [&[&str]; 8] = [
         &["decided_at"],
         &["decided_by"],
         &["decision"],
         &["run_id", "queue"],
         &["key"],
         &["status"],
+        &["goal"],
         &["ran", "action", "reason"],
     ];
     let cell = |fields: &[&str]| {

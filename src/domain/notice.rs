@@ -54,9 +54,10 @@ impl Notice<'_> {
         // A sender's own wake has no subject, so it cannot pass for loopgate's, or bring a link.
         let kind = wake.subject.as_ref().map(|_| wake.kind.as_str());
         let (title, mut paragraphs) = match kind {
-            Some("decision_request") => {
-                (format!("{who} needs a decision: {}", field("key")), vec![field("reason"), field("action")])
-            }
+            Some("decision_request") => (
+                format!("{who} needs a decision: {}", field("key")),
+                vec![field("goal"), field("reason"), field("action")],
+            ),
             Some("loop_done") => {
                 let spent = format!("Iterations: {}. Tokens: {}.", field("iterations"), field("tokens_used"));
                 (format!("{who} ended: {}", field("status")), vec![field("reason"), spent])

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::decision::Decision;
-use super::spec::Notify;
+use super::spec::Spec;
 use super::text;
 use super::time::Time;
 
@@ -112,12 +112,15 @@ impl Cause<'_> {
 }
 
 /// The wakes for a decision that has just opened.
-pub fn decision_request(decision: &Decision, notify: &Notify, labels: &BTreeMap<String, String>) -> Vec<NewWake> {
+pub fn decision_request(decision: &Decision, spec: &Spec) -> Vec<NewWake> {
     let Decision { key, kind, action, reason, queue, .. } = decision;
-    let mut payload = json!({"key": key, "kind": kind, "action": action, "reason": reason});
+    // A command such as `./deploy.sh` does not say what it is run for.
+    let goal = spec.goal.as_deref().map(|goal| text::one_line(goal, 300));
+    let mut payload = json!({"key": key, "kind": kind, "action": action, "reason": reason, "goal": goal});
     if let Some(queue) = queue {
         payload["queue"] = json!(queue);
     }
     let (run_id, subject, at) = (decision.run_id.as_deref(), decision.path(), decision.created_at);
-    Cause { kind: "decision_request", run_id, subject, serial: 0, labels, payload, at }.wakes(&notify.recipient)
+    Cause { kind: "decision_request", run_id, subject, serial: 0, labels: &spec.labels, payload, at }
+        .wakes(&spec.notify.recipient)
 }

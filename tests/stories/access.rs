@@ -107,8 +107,9 @@ fn the_audit_says_who_approved_what_and_what_ran() {
     let server = home.serve();
     let reviewer = issue(&server, "reviewer", &["read", "decide"]);
     let mut spec = gated("=deploy()", json!("ops"));
-    spec["act"] = json!("cat");
+    (spec["act"], spec["goal"], spec["input"]) = (json!("cat"), json!("Ship it"), json!({"version": 7}));
     server.run(spec.clone());
+    assert_eq!(server.items("/wakes")[0]["payload"]["goal"], "Ship it");
     reviewer.answer(&server.run(spec.clone()), "edit", json!("canary"));
     server.answer(&server.run(spec), "reject", Value::Null);
 
@@ -116,6 +117,7 @@ fn the_audit_says_who_approved_what_and_what_ran() {
     let edited =
         json!({"decided_by": "reviewer", "action": "=deploy()", "ran": "canary", "hook": "cat", "status": "executed"});
     assert_has(&page["items"], json!([edited]));
+    assert_has(&page["items"][0], json!({"started_by": "admin", "goal": "Ship it", "input": {"version": 7}}));
     assert!(page["items"][0]["outcome"].to_string().contains("canary"), "{page}");
     let rest = server.items(&format!("/audit?after={}", page["next"].as_str().unwrap()));
     assert_has(&rest.into(), json!([{"decided_by": "admin", "decision": "reject", "ran": null}]));

@@ -270,7 +270,7 @@ impl Run {
             return;
         }
         if decision.is_pending() {
-            self.changes.wakes.extend(wake::decision_request(decision, &self.spec.notify, &self.spec.labels));
+            self.changes.wakes.extend(wake::decision_request(decision, &self.spec));
         } else if was_pending {
             self.changes.settled.push(decision.path());
         }

@@ -157,7 +157,7 @@ impl Turn<'_> {
             let triage = triage_of(&mut self.tx, key, LISTED_IN_PROPOSAL).await?;
             let decision = self.queue.propose(&best.task, triage, now);
             let spec = &self.queue.settings.spec;
-            self.tx.add_wakes(&wake::decision_request(&decision, &spec.notify, &spec.labels)).await?;
+            self.tx.add_wakes(&wake::decision_request(&decision, spec)).await?;
             self.tx.put_decisions([&decision]).await?;
         }
         Ok(())
