@@ -80,7 +80,7 @@ impl Engine {
     pub fn view(&self, run: &Run) -> RunView {
         let (state, usage, id) = (run.state(), run.usage(), run.id());
         let needs_driver = run.origin.lane.is_shell() && matches!(state.status, Status::Queued | Status::Waiting);
-        let mut spec = Spec { id: Some(id.into()), ..run.spec.masked() };
+        let mut spec = Spec { id: Some(outer_id(id).into()), ..run.spec.masked() };
         spec.limits_mut().clone_from(run.stop());
         let learned = run.learned();
         let optimize =
