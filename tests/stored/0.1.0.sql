@@ -1,0 +1,332 @@
+PRAGMA foreign_keys=OFF;
+BEGIN TRANSACTION;
+CREATE TABLE _sqlx_migrations (
+    version BIGINT PRIMARY KEY,
+    description TEXT NOT NULL,
+    installed_on TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP,
+    success BOOLEAN NOT NULL,
+    checksum BLOB NOT NULL,
+    execution_time BIGINT NOT NULL
+);
+INSERT INTO _sqlx_migrations VALUES(1,'runs','2027-01-02 15:59:58',1,X'1fa1ea22016364b53e85a9db4565865a5302bf9a475062e96ccb2e1c01cf4a50691a6baea09207a8d72c8a5e32254120',4710115);
+INSERT INTO _sqlx_migrations VALUES(2,'wakes','2027-01-02 15:59:58',1,X'8545fc34b9dff4279bb6bd8a4f7c39197b60b321de3a80b94dcf5170df179873608ccfb0d7fbe8eb2542e2cbd5d9adf5',3796723);
+INSERT INTO _sqlx_migrations VALUES(3,'tokens','2027-01-02 15:59:58',1,X'652c18b923db65fdbd1390948ad2638bfeb43ae76bbdeea3cb542273dbd42e6bf5aa7da0cbb77cad9174474d906b27a8',7593646);
+INSERT INTO _sqlx_migrations VALUES(4,'queues','2027-01-02 15:59:58',1,X'069ede3224f097f55155c29b47bbcc9eb63fa3d3f645d3ce5abf54b23c6dcbdc3186088ed456fe2a37c8cbc1281b1d00',2547830);
+INSERT INTO _sqlx_migrations VALUES(5,'learning','2027-01-02 15:59:58',1,X'5552fb130d5fddd5f2f29f3bdc1f96dfce3d5bf1da354e1dca7828ed0a9425c6410c392b22e92d855b7b0ea6d0af9d38',3272020);
+INSERT INTO _sqlx_migrations VALUES(7,'page','2027-01-02 15:59:58',1,X'52afe6b4c4a88359ba86491363d59d8eb419dcdb79c7b61df5ed7c71cd8da15c8790046fc698ed8c1c4a022e1fe587d5',4372953);
+CREATE TABLE events (
+    position  INTEGER PRIMARY KEY,
+    at        BIGINT NOT NULL,
+    iteration BIGINT NOT NULL,
+    kind      TEXT NOT NULL,
+    payload   TEXT NOT NULL
+);
+INSERT INTO events VALUES(4294967297,1798905599277,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(4294967298,1798905599277,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(4294967299,1798905599301,0,'loop_step','{"iteration":0,"action":null,"observation":null,"failed":false,"goal_met":false,"detail":"not yet","score":null,"tokens":0,"cost_usd":null,"duration":0.000224}');
+INSERT INTO events VALUES(4294967300,1798905599309,1,'loop_step','{"iteration":1,"action":null,"observation":null,"failed":false,"goal_met":true,"detail":null,"score":null,"tokens":0,"cost_usd":null,"duration":0.007208}');
+INSERT INTO events VALUES(4294967301,1798905599309,2,'loop_end','{"status":"succeeded","stop":"goal_met","reason":"goal met","iterations":2,"tokens_used":0,"cost_usd":null}');
+INSERT INTO events VALUES(8589934593,1798905599377,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(8589934594,1798905599377,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(8589934595,1798905599384,0,'loop_step','{"iteration":0,"action":null,"observation":null,"failed":false,"goal_met":false,"detail":"not yet","score":null,"tokens":0,"cost_usd":null,"duration":0.000214}');
+INSERT INTO events VALUES(8589934596,1798905599384,1,'loop_end','{"status":"stopped","stop":"max_iterations","reason":"reached max iterations (1/1)","iterations":1,"tokens_used":0,"cost_usd":null}');
+INSERT INTO events VALUES(12884901889,1798905599438,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(12884901890,1798905599438,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(12884901891,1798905599454,0,'loop_progress','{"stage":"gather","active":0.009967506}');
+INSERT INTO events VALUES(12884901892,1798905599454,0,'loop_end','{"status":"failed","stop":null,"reason":"gather failed: `test -e ~/upgraded && echo go` exited with code 1","iterations":0,"tokens_used":0,"cost_usd":null}');
+INSERT INTO events VALUES(17179869185,1798905599480,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(17179869186,1798905599480,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(17179869187,1798905599486,0,'loop_progress','{"stage":"act","active":0.000016645,"command":"test -e ~/upgraded || sleep 600"}');
+INSERT INTO events VALUES(17179869188,1798905599486,0,'loop_gate','{"key":"gate-0","run_id":"cancelled","kind":"action","status":"pending","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.486Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO events VALUES(17179869189,1798905599521,0,'loop_request','{"intent":"cancel","by":"admin"}');
+INSERT INTO events VALUES(17179869190,1798905599521,0,'loop_gate_status','{"key":"gate-0","status":"void"}');
+INSERT INTO events VALUES(17179869191,1798905599521,0,'loop_end','{"status":"cancelled","stop":null,"reason":"cancelled by admin","iterations":0,"tokens_used":0,"cost_usd":null}');
+INSERT INTO events VALUES(21474836481,1798905599555,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(21474836482,1798905599555,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(21474836483,1798905599556,0,'loop_step','{"iteration":0,"action":null,"observation":null,"failed":false,"goal_met":false,"detail":"not yet","score":null,"tokens":0,"cost_usd":null,"duration":0.000149}');
+INSERT INTO events VALUES(21474836484,1798905599556,1,'loop_wait','{"until":"2036-12-30T15:59:59.556Z","reason":"waiting for the interval"}');
+INSERT INTO events VALUES(25769803777,1798905599593,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(25769803778,1798905599606,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(25769803779,1798905599714,0,'loop_progress','{"stage":"act","active":0.103915589}');
+INSERT INTO events VALUES(30064771073,1798905599655,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(34359738369,1798905599709,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(34359738370,1798905599709,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(34359738371,1798905599717,0,'loop_progress','{"stage":"act","active":9.464e-6,"command":"test -e ~/upgraded || sleep 600"}');
+INSERT INTO events VALUES(34359738372,1798905599717,0,'loop_gate','{"key":"gate-0","run_id":"gated","kind":"action","status":"pending","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.717Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO events VALUES(38654705665,1798905599774,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(38654705666,1798905599774,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(38654705667,1798905599777,0,'loop_step','{"iteration":0,"action":null,"observation":null,"failed":false,"goal_met":false,"detail":"not yet","score":null,"tokens":0,"cost_usd":null,"duration":0.000152}');
+INSERT INTO events VALUES(38654705668,1798905599777,1,'loop_gate','{"key":"escalation-0","run_id":"escalated","kind":"escalation","status":"pending","action":null,"reason":"1 iterations have not met the goal; go on?","created_at":"2027-01-02T15:59:59.777Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO events VALUES(42949672961,1798905599836,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(42949672962,1798905599836,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(42949672963,1798905599846,0,'loop_step','{"iteration":0,"action":null,"observation":null,"failed":false,"goal_met":true,"detail":null,"score":null,"tokens":0,"cost_usd":null,"duration":0.000177}');
+INSERT INTO events VALUES(42949672964,1798905599846,1,'loop_progress','{"stage":"finish","action":"echo shipped","command":"echo shipped"}');
+INSERT INTO events VALUES(42949672965,1798905599846,1,'loop_gate','{"key":"finish-0","run_id":"finishing","kind":"finish","status":"pending","action":"echo shipped","reason":"the check passed; finish needs approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.846Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO events VALUES(47244640257,1798905599897,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(47244640258,1798905599897,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(47244640259,1798905599905,0,'loop_progress','{"stage":"act","active":0.000012308,"command":"test -e ~/upgraded || sleep 600"}');
+INSERT INTO events VALUES(47244640260,1798905599905,0,'loop_gate','{"key":"gate-0","run_id":"deploying","kind":"action","status":"pending","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.905Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO events VALUES(47244640261,1798905599950,0,'loop_answer','{"key":"gate-0","answer":{"decision":"approve","payload":null,"note":"go ahead"},"by":"admin"}');
+INSERT INTO events VALUES(47244640262,1798905599950,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(47244640263,1798905599950,0,'loop_progress','{"stage":"act","active":0.000012308,"command":"test -e ~/upgraded || sleep 600","approved":true}');
+INSERT INTO events VALUES(47244640264,1798905599961,0,'loop_progress','{"stage":"act","active":0.000024937,"command":"test -e ~/upgraded || sleep 600","approved":true}');
+INSERT INTO events VALUES(47244640265,1798905599961,0,'loop_gate_status','{"key":"gate-0","status":"executing"}');
+INSERT INTO events VALUES(51539607553,1798905599999,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(51539607554,1798905599999,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(51539607555,1798905600011,0,'reflexion_begin','{"evaluator":null,"memory":"deploys"}');
+INSERT INTO events VALUES(51539607556,1798905600011,0,'episode_begin','{"episode":0,"run_id":"learning~0","epoch":0,"evaluator_version":null}');
+INSERT INTO events VALUES(51539607557,1798905600011,0,'loop_progress','{"stage":"episode","active":0.00001323}');
+INSERT INTO events VALUES(51539607558,1798905600016,0,'loop_progress','{"stage":"episode","active":0.005058495,"episode":{"lessons":"","report":null,"was_stopped":false,"reflection":{"reward":null,"draft":null,"judged":null,"proposal":null,"probe_scores":[],"probe_error":null}}}');
+INSERT INTO events VALUES(51539607559,1798905600054,0,'lesson_decision','{"episode":0,"stored":true,"reason":"it cites step 0","lesson":"An earlier attempt failed the check with: `test -e ~/upgraded` exited with code 1","provenance":"f8cf0919d6a79fd48b55e937"}');
+INSERT INTO events VALUES(51539607560,1798905600054,0,'episode_end','{"episode":0,"run_id":"learning~0","epoch":0,"evaluator_version":null,"status":"stopped","stop":"max_iterations","reason":"reached max iterations (1/1)","iterations":1,"signal":{"score":0.0,"components":{},"backed":true},"score":0.0,"reward":null,"lesson":{"id":"44ae6299288bf07e3ee0d918","text":"An earlier attempt failed the check with: `test -e ~/upgraded` exited with code 1","support":1.0,"run_id":"learning","episode":0,"iteration":0,"provenance":"f8cf0919d6a79fd48b55e937","memory_episode":0},"tokens":0,"cost_usd":null,"duration":0.043431287,"converged":false,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"escalate":null,"legacy":{"last_step":{"iteration":0,"action":"look","observation":null,"failed":false,"goal_met":false,"detail":"`test -e ~/upgraded` exited with code 1","score":null,"tokens":0,"cost_usd":null,"duration":0.017638},"last_check":["`test -e ~/upgraded` exited with code 1",false],"attempts":["- Attempt 1 → not passed: `test -e ~/upgraded` exited with code 1"],"files":null,"checkpoint":null,"ran_approved":false}}');
+INSERT INTO events VALUES(51539607561,1798905600058,1,'episode_begin','{"episode":1,"run_id":"learning~1","epoch":0,"evaluator_version":null}');
+INSERT INTO events VALUES(51539607562,1798905600058,1,'loop_progress','{"stage":"episode","active":0.003660961}');
+INSERT INTO events VALUES(51539607563,1798905600066,1,'loop_progress','{"stage":"episode","active":0.011788733,"episode":{"lessons":"- An earlier attempt failed the check with: `test -e ~/upgraded` exited with code 1","report":null,"was_stopped":false,"reflection":{"reward":null,"draft":null,"judged":null,"proposal":null,"probe_scores":[],"probe_error":null}}}');
+INSERT INTO events VALUES(51539607564,1798905600086,1,'loop_progress','{"stage":"episode","active":0.031925126,"episode":{"lessons":"- An earlier attempt failed the check with: `test -e ~/upgraded` exited with code 1","report":{"state":{"status":"paused","stop":null,"reason":"it matches the gate rule `deploy`"},"pending":{"key":"gate-1","run_id":"learning","kind":"action","status":"pending","action":"deploy","reason":"it matches the gate rule `deploy`","context":{"hook":null,"episode":1},"created_at":"2027-01-02T16:00:00.077Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null},"due":null,"iterations":0,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0.003403226,"warnings":[],"signal":{"score":0.0,"components":{},"backed":false},"steps":[],"legacy":{"last_step":null,"last_check":["`test -e ~/upgraded` exited with code 1",false],"attempts":[],"files":null,"checkpoint":null,"ran_approved":false}},"was_stopped":false,"reflection":{"reward":null,"draft":null,"judged":null,"proposal":null,"probe_scores":[],"probe_error":null}}}');
+INSERT INTO events VALUES(51539607565,1798905600086,1,'loop_gate','{"key":"gate-1","run_id":"learning","kind":"action","status":"pending","action":"deploy","reason":"it matches the gate rule `deploy`","context":{"hook":null,"episode":1},"created_at":"2027-01-02T16:00:00.077Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO events VALUES(55834574849,1798905600022,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(55834574850,1798905600022,0,'loop_inherit','{"place":null,"baseline":null,"files":null,"last_check":null,"guidance":[],"asked":{}}');
+INSERT INTO events VALUES(55834574851,1798905600022,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(55834574852,1798905600043,0,'loop_step','{"iteration":0,"action":"look","observation":null,"failed":false,"goal_met":false,"detail":"`test -e ~/upgraded` exited with code 1","score":null,"tokens":0,"cost_usd":null,"duration":0.017638}');
+INSERT INTO events VALUES(55834574853,1798905600043,1,'loop_end','{"status":"stopped","stop":"max_iterations","reason":"reached max iterations (1/1)","iterations":1,"tokens_used":0,"cost_usd":null}');
+INSERT INTO events VALUES(60129542145,1798905600070,0,'loop_begin','{"by":"admin"}');
+INSERT INTO events VALUES(60129542146,1798905600070,0,'loop_inherit','{"place":null,"baseline":null,"files":null,"last_check":["`test -e ~/upgraded` exited with code 1",false],"guidance":[],"asked":{}}');
+INSERT INTO events VALUES(60129542147,1798905600070,0,'loop_claim','{"node":"16843-709ccb46"}');
+INSERT INTO events VALUES(60129542148,1798905600077,0,'loop_progress','{"stage":"act","active":0.003403226,"action":"deploy"}');
+INSERT INTO events VALUES(60129542149,1798905600077,0,'loop_gate','{"key":"gate-1","run_id":"learning","kind":"action","status":"pending","action":"deploy","reason":"it matches the gate rule `deploy`","context":{"hook":null,"episode":1},"created_at":"2027-01-02T16:00:00.077Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+CREATE TABLE runs (
+    pk          INTEGER PRIMARY KEY AUTOINCREMENT,
+    id          TEXT NOT NULL UNIQUE,
+    request_key TEXT,
+    title       TEXT NOT NULL,
+    lane        TEXT NOT NULL,
+    turn_key    TEXT,
+    turn_folder TEXT,
+    status      TEXT NOT NULL,
+    owner       TEXT,
+    due_at      BIGINT,
+    ended_at    BIGINT,
+    seq         BIGINT NOT NULL,
+    state       TEXT NOT NULL
+);
+INSERT INTO runs VALUES(1,'succeeded',NULL,'succeeded','',NULL,NULL,'succeeded',NULL,NULL,1798905599309,5,'{"status":"succeeded","owner":null,"due":null,"reason":"goal met","stopped_by":"goal_met","ended_at":"2027-01-02T15:59:59.309Z","requested":null,"limits":null,"iterations":2,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0.007432,"last_step":{"iteration":1,"action":null,"observation":null,"failed":false,"goal_met":true,"detail":null,"score":null,"tokens":0,"cost_usd":null,"duration":0.007208},"last_check":["",true],"attempts":["- Attempt 1 → not passed: not yet","- Attempt 2 → passed"],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[[0.0,0.000224],[0.0,0.007208]],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":null,"asked":{},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{"stage":"passed"}}');
+INSERT INTO runs VALUES(2,'stopped',NULL,'stopped','',NULL,NULL,'stopped',NULL,NULL,1798905599384,4,'{"status":"stopped","owner":null,"due":null,"reason":"reached max iterations (1/1)","stopped_by":"max_iterations","ended_at":"2027-01-02T15:59:59.384Z","requested":null,"limits":null,"iterations":1,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0.000214,"last_step":{"iteration":0,"action":null,"observation":null,"failed":false,"goal_met":false,"detail":"not yet","score":null,"tokens":0,"cost_usd":null,"duration":0.000214},"last_check":["not yet",false],"attempts":["- Attempt 1 → not passed: not yet"],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[[0.0,0.000214]],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":null,"asked":{},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{"stage":"boundary"}}');
+INSERT INTO runs VALUES(3,'failed',NULL,'failed','',NULL,NULL,'failed',NULL,NULL,1798905599454,4,'{"status":"failed","owner":null,"due":null,"reason":"gather failed: `test -e ~/upgraded && echo go` exited with code 1","stopped_by":null,"ended_at":"2027-01-02T15:59:59.454Z","requested":null,"limits":null,"iterations":0,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0,"last_step":null,"last_check":null,"attempts":[],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":null,"asked":{},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{"stage":"gather","active":0.009967506}}');
+INSERT INTO runs VALUES(4,'cancelled',NULL,'cancelled','',NULL,NULL,'cancelled',NULL,NULL,1798905599521,7,'{"status":"cancelled","owner":null,"due":null,"reason":"cancelled by admin","stopped_by":null,"ended_at":"2027-01-02T15:59:59.521Z","requested":null,"limits":null,"iterations":0,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0,"last_step":null,"last_check":null,"attempts":[],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":{"key":"gate-0","run_id":"cancelled","kind":"action","status":"void","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.486Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null},"asked":{"action":1},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{"stage":"act","active":0.000016645,"command":"test -e ~/upgraded || sleep 600"}}');
+INSERT INTO runs VALUES(5,'waiting',NULL,'waiting','',NULL,NULL,'waiting',NULL,2114265599556,NULL,4,'{"status":"waiting","owner":null,"due":"2036-12-30T15:59:59.556Z","reason":"waiting for the interval","stopped_by":null,"ended_at":null,"requested":null,"limits":null,"iterations":1,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0.000149,"last_step":{"iteration":0,"action":null,"observation":null,"failed":false,"goal_met":false,"detail":"not yet","score":null,"tokens":0,"cost_usd":null,"duration":0.000149},"last_check":["not yet",false],"attempts":["- Attempt 1 → not passed: not yet"],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[[0.0,0.000149]],"spikes_in_a_row":0,"not_before":"2036-12-30T15:59:59.556Z"},"interruptions":0,"decision":null,"asked":{},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{"stage":"boundary"}}');
+INSERT INTO runs VALUES(6,'running',NULL,'running','','production',NULL,'running','16843-709ccb46',NULL,NULL,2,'{"status":"running","owner":"16843-709ccb46","due":null,"reason":null,"stopped_by":null,"ended_at":null,"requested":null,"limits":null,"iterations":0,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0,"last_step":null,"last_check":null,"attempts":[],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":null,"asked":{},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{}}');
+INSERT INTO runs VALUES(7,'queued',NULL,'queued','','production',NULL,'queued',NULL,1798905599655,NULL,1,'{"status":"queued","owner":null,"due":"2027-01-02T15:59:59.655Z","reason":null,"stopped_by":null,"ended_at":null,"requested":null,"limits":null,"iterations":0,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0,"last_step":null,"last_check":null,"attempts":[],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":null,"asked":{},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{}}');
+INSERT INTO runs VALUES(8,'gated',NULL,'gated','',NULL,NULL,'paused',NULL,NULL,NULL,4,'{"status":"paused","owner":null,"due":null,"reason":"every action of this run waits for approval","stopped_by":null,"ended_at":null,"requested":null,"limits":null,"iterations":0,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0,"last_step":null,"last_check":null,"attempts":[],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":{"key":"gate-0","run_id":"gated","kind":"action","status":"pending","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.717Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null},"asked":{"action":1},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{"stage":"act","active":9.464e-6,"command":"test -e ~/upgraded || sleep 600"}}');
+INSERT INTO runs VALUES(9,'escalated',NULL,'escalated','',NULL,NULL,'paused',NULL,NULL,NULL,4,'{"status":"paused","owner":null,"due":null,"reason":"1 iterations have not met the goal; go on?","stopped_by":null,"ended_at":null,"requested":null,"limits":null,"iterations":1,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0.000152,"last_step":{"iteration":0,"action":null,"observation":null,"failed":false,"goal_met":false,"detail":"not yet","score":null,"tokens":0,"cost_usd":null,"duration":0.000152},"last_check":["not yet",false],"attempts":["- Attempt 1 → not passed: not yet"],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[[0.0,0.000152]],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":{"key":"escalation-0","run_id":"escalated","kind":"escalation","status":"pending","action":null,"reason":"1 iterations have not met the goal; go on?","created_at":"2027-01-02T15:59:59.777Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null},"asked":{"escalation":1},"question":null,"escalated_at":1,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{"stage":"boundary"}}');
+INSERT INTO runs VALUES(10,'finishing',NULL,'finishing','',NULL,NULL,'paused',NULL,NULL,NULL,5,'{"status":"paused","owner":null,"due":null,"reason":"the check passed; finish needs approval","stopped_by":null,"ended_at":null,"requested":null,"limits":null,"iterations":1,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0.000177,"last_step":{"iteration":0,"action":null,"observation":null,"failed":false,"goal_met":true,"detail":null,"score":null,"tokens":0,"cost_usd":null,"duration":0.000177},"last_check":["",true],"attempts":["- Attempt 1 → passed"],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[[0.0,0.000177]],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":{"key":"finish-0","run_id":"finishing","kind":"finish","status":"pending","action":"echo shipped","reason":"the check passed; finish needs approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.846Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null},"asked":{"finish":1},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"work":{"stage":"finish","action":"echo shipped","command":"echo shipped"}}');
+INSERT INTO runs VALUES(11,'deploying',NULL,'deploying','',NULL,NULL,'running','16843-709ccb46',NULL,NULL,9,'{"status":"running","owner":"16843-709ccb46","due":null,"reason":null,"stopped_by":null,"ended_at":null,"requested":null,"limits":null,"iterations":0,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0,"last_step":null,"last_check":null,"attempts":[],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":{"key":"gate-0","run_id":"deploying","kind":"action","status":"executing","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.905Z","expires_at":null,"decision":"approve","payload":null,"note":"go ahead","decided_by":"admin","decided_at":"2027-01-02T15:59:59.950Z"},"asked":{"action":1},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":true,"attended_at":"2027-01-02T15:59:59.950Z","baseline":null,"place":null,"files":null,"verified":null,"work":{"stage":"act","active":0.000024937,"command":"test -e ~/upgraded || sleep 600","approved":true}}');
+INSERT INTO runs VALUES(12,'learning',NULL,'learning','',NULL,NULL,'paused',NULL,NULL,NULL,13,'{"status":"paused","owner":null,"due":null,"reason":"it matches the gate rule `deploy`","stopped_by":null,"ended_at":null,"requested":null,"limits":null,"iterations":1,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0.043431287,"last_step":{"iteration":0,"action":"look","observation":null,"failed":false,"goal_met":false,"detail":"`test -e ~/upgraded` exited with code 1","score":null,"tokens":0,"cost_usd":null,"duration":0.017638},"last_check":["`test -e ~/upgraded` exited with code 1",false],"attempts":["- Attempt 1 → not passed: `test -e ~/upgraded` exited with code 1"],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":{"key":"gate-1","run_id":"learning","kind":"action","status":"pending","action":"deploy","reason":"it matches the gate rule `deploy`","context":{"hook":null,"episode":1},"created_at":"2027-01-02T16:00:00.077Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null},"asked":{"action":1},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"learning":{"standing":{"episodes":1,"lessons_stored":1,"evaluator_updates":0,"recent":[0.0],"best_earlier":null},"epochs":0,"evaluator":null,"memory":{"episodes":0,"lessons":[]}},"work":{"stage":"episode","active":0.031925126,"episode":{"lessons":"- An earlier attempt failed the check with: `test -e ~/upgraded` exited with code 1","report":{"state":{"status":"paused","stop":null,"reason":"it matches the gate rule `deploy`"},"pending":{"key":"gate-1","run_id":"learning","kind":"action","status":"pending","action":"deploy","reason":"it matches the gate rule `deploy`","context":{"hook":null,"episode":1},"created_at":"2027-01-02T16:00:00.077Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null},"due":null,"iterations":0,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0.003403226,"warnings":[],"signal":{"score":0.0,"components":{},"backed":false},"steps":[],"legacy":{"last_step":null,"last_check":["`test -e ~/upgraded` exited with code 1",false],"attempts":[],"files":null,"checkpoint":null,"ran_approved":false}},"was_stopped":false,"reflection":{"reward":null,"draft":null,"judged":null,"proposal":null,"probe_scores":[],"probe_error":null}}}}');
+INSERT INTO runs VALUES(13,'learning~0',NULL,'learning~0','episodes',NULL,NULL,'stopped',NULL,NULL,1798905600043,5,'{"status":"stopped","owner":null,"due":null,"reason":"reached max iterations (1/1)","stopped_by":"max_iterations","ended_at":"2027-01-02T16:00:00.043Z","requested":null,"limits":null,"iterations":1,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0.017638,"last_step":{"iteration":0,"action":"look","observation":null,"failed":false,"goal_met":false,"detail":"`test -e ~/upgraded` exited with code 1","score":null,"tokens":0,"cost_usd":null,"duration":0.017638},"last_check":["`test -e ~/upgraded` exited with code 1",false],"attempts":["- Attempt 1 → not passed: `test -e ~/upgraded` exited with code 1"],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[[0.0,0.017638]],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":null,"asked":{},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"signal":{"score":0.0,"components":{},"backed":true},"work":{"stage":"boundary"}}');
+INSERT INTO runs VALUES(14,'learning~1',NULL,'learning~1','episodes',NULL,NULL,'paused',NULL,NULL,NULL,5,'{"status":"paused","owner":null,"due":null,"reason":"it matches the gate rule `deploy`","stopped_by":null,"ended_at":null,"requested":null,"limits":null,"iterations":0,"usage":{"tokens":0,"cache_read_tokens":0,"priced_usd":null,"unpriced":false},"elapsed":0,"last_step":null,"last_check":["`test -e ~/upgraded` exited with code 1",false],"attempts":[],"guidance":[],"warnings":[],"streaks":{"act_failures":0,"stalls":0,"states":[],"values":[],"last_step_tokens":0},"pace":{"recent":[],"spikes_in_a_row":0,"not_before":null},"interruptions":0,"decision":{"key":"gate-1","run_id":"learning","kind":"action","status":"pending","action":"deploy","reason":"it matches the gate rule `deploy`","context":{"hook":null,"episode":1},"created_at":"2027-01-02T16:00:00.077Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null},"asked":{"action":1},"question":null,"escalated_at":0,"cost_questioned":false,"ran_approved":false,"baseline":null,"place":null,"files":null,"verified":null,"signal":{"score":0.0,"components":{},"backed":false},"work":{"stage":"act","active":0.003403226,"action":"deploy"}}');
+CREATE TABLE run_specs (
+    run    INTEGER PRIMARY KEY,
+    origin TEXT NOT NULL,
+    spec   TEXT NOT NULL
+);
+INSERT INTO run_specs VALUES(1,'{"id":"succeeded","created_at":"2027-01-02T15:59:59.277Z","started_by":"admin","lane":""}','{"id":"succeeded","labels":{"team":"platform"},"verify":{"replies":[{"goal_met":false,"detail":"not yet"},{"goal_met":true}]},"verify_first":false,"stop":{"max_iterations":10,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(2,'{"id":"stopped","created_at":"2027-01-02T15:59:59.377Z","started_by":"admin","lane":""}','{"id":"stopped","verify":{"replies":[{"goal_met":false,"detail":"not yet"},{"goal_met":true}]},"verify_first":false,"stop":{"max_iterations":1,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(3,'{"id":"failed","created_at":"2027-01-02T15:59:59.438Z","started_by":"admin","lane":""}','{"id":"failed","verify":{"replies":[{"goal_met":true}]},"gather":"test -e ~/upgraded && echo go","verify_first":false,"stop":{"max_iterations":10,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(4,'{"id":"cancelled","created_at":"2027-01-02T15:59:59.480Z","started_by":"admin","lane":""}','{"id":"cancelled","verify":{"replies":[{"goal_met":true}]},"act":"test -e ~/upgraded || sleep 600","verify_first":false,"stop":{"max_iterations":10,"act_failures":3},"gate":{"always":true,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(5,'{"id":"waiting","created_at":"2027-01-02T15:59:59.555Z","started_by":"admin","lane":""}','{"id":"waiting","verify":{"replies":[{"goal_met":false,"detail":"not yet"},{"goal_met":true}]},"verify_first":false,"interval":315360000,"stop":{"max_iterations":10,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(6,'{"id":"running","created_at":"2027-01-02T15:59:59.593Z","started_by":"admin","lane":""}','{"id":"running","verify":{"replies":[{"goal_met":true}]},"act":"test -e ~/upgraded || sleep 600","verify_first":false,"concurrency_key":"production","stop":{"max_iterations":10,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(7,'{"id":"queued","created_at":"2027-01-02T15:59:59.655Z","started_by":"admin","lane":""}','{"id":"queued","verify":{"replies":[{"goal_met":true}]},"verify_first":false,"concurrency_key":"production","stop":{"max_iterations":10,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(8,'{"id":"gated","created_at":"2027-01-02T15:59:59.709Z","started_by":"admin","lane":""}','{"id":"gated","verify":{"replies":[{"goal_met":true}]},"act":"test -e ~/upgraded || sleep 600","verify_first":false,"stop":{"max_iterations":10,"act_failures":3},"gate":{"always":true,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(9,'{"id":"escalated","created_at":"2027-01-02T15:59:59.774Z","started_by":"admin","lane":""}','{"id":"escalated","verify":{"replies":[{"goal_met":false,"detail":"not yet"},{"goal_met":true}]},"verify_first":false,"stop":{"escalate_after":1,"max_iterations":10,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(10,'{"id":"finishing","created_at":"2027-01-02T15:59:59.836Z","started_by":"admin","lane":""}','{"id":"finishing","verify":{"replies":[{"goal_met":true}]},"finish":"echo shipped","verify_first":false,"stop":{"max_iterations":10,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(11,'{"id":"deploying","created_at":"2027-01-02T15:59:59.897Z","started_by":"admin","lane":""}','{"id":"deploying","verify":{"replies":[{"goal_met":true}]},"act":"test -e ~/upgraded || sleep 600","verify_first":false,"stop":{"max_iterations":10,"act_failures":3},"gate":{"always":true,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(12,'{"id":"learning","created_at":"2027-01-02T15:59:59.999Z","started_by":"admin","lane":""}','{"id":"learning","verify":"test -e ~/upgraded","gather":"grep -q \"episode.: *0\" \"$LOOPGATE_REQUEST\" && echo look || echo deploy","verify_first":false,"stop":{"max_iterations":1,"act_failures":3},"gate":{"on":["deploy"],"always":false,"defaults":true},"notify":{"recipient":"default"},"reflexion":{"epoch_len":4,"epsilon":0.02,"delta":0.0,"memory":{"name":"deploys","max_lessons":8,"max_chars":512,"max_bytes":4096},"stop":{"max_episodes":5,"rubric_threshold":{"target":1.0,"sustain":1}}}}');
+INSERT INTO run_specs VALUES(13,'{"id":"learning~0","created_at":"2027-01-02T16:00:00.022Z","started_by":"admin","lane":"episodes","episode":{"outer_key":12,"outer_times":["2027-01-02T15:59:59.999Z","2027-01-02T15:59:59.999Z"],"episode":0,"iterations_before":0,"lessons":"","request_fields":{"episode":0},"ends_at":null}}','{"verify":"test -e ~/upgraded","gather":"grep -q \"episode.: *0\" \"$LOOPGATE_REQUEST\" && echo look || echo deploy","verify_first":false,"stop":{"max_iterations":1,"act_failures":3},"gate":{"on":["deploy"],"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+INSERT INTO run_specs VALUES(14,'{"id":"learning~1","created_at":"2027-01-02T16:00:00.070Z","started_by":"admin","lane":"episodes","episode":{"outer_key":12,"outer_times":["2027-01-02T15:59:59.999Z","2027-01-02T15:59:59.999Z"],"episode":1,"iterations_before":1,"lessons":"- An earlier attempt failed the check with: `test -e ~/upgraded` exited with code 1","request_fields":{"episode":1},"ends_at":null}}','{"verify":"test -e ~/upgraded","gather":"grep -q \"episode.: *0\" \"$LOOPGATE_REQUEST\" && echo look || echo deploy","verify_first":false,"stop":{"max_iterations":1,"act_failures":3},"gate":{"on":["deploy"],"always":false,"defaults":true},"notify":{"recipient":"default"}}');
+CREATE TABLE run_labels (
+    label TEXT NOT NULL,
+    run   BIGINT NOT NULL,
+    PRIMARY KEY (label, run)
+) WITHOUT ROWID;
+INSERT INTO run_labels VALUES('team=platform',1);
+CREATE TABLE decisions (
+    pk         INTEGER PRIMARY KEY AUTOINCREMENT,
+    asker      TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    status     TEXT NOT NULL,
+    expires_at BIGINT,
+    body       TEXT NOT NULL,
+    UNIQUE (asker, name)
+);
+INSERT INTO decisions VALUES(1,'runs/cancelled','gate-0','void',NULL,'{"key":"gate-0","run_id":"cancelled","kind":"action","status":"void","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.486Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO decisions VALUES(3,'runs/gated','gate-0','pending',NULL,'{"key":"gate-0","run_id":"gated","kind":"action","status":"pending","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.717Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO decisions VALUES(4,'runs/escalated','escalation-0','pending',NULL,'{"key":"escalation-0","run_id":"escalated","kind":"escalation","status":"pending","action":null,"reason":"1 iterations have not met the goal; go on?","created_at":"2027-01-02T15:59:59.777Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO decisions VALUES(5,'runs/finishing','finish-0','pending',NULL,'{"key":"finish-0","run_id":"finishing","kind":"finish","status":"pending","action":"echo shipped","reason":"the check passed; finish needs approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.846Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO decisions VALUES(6,'runs/deploying','gate-0','executing',NULL,'{"key":"gate-0","run_id":"deploying","kind":"action","status":"executing","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","context":{"command":true},"created_at":"2027-01-02T15:59:59.905Z","expires_at":null,"decision":"approve","payload":null,"note":"go ahead","decided_by":"admin","decided_at":"2027-01-02T15:59:59.950Z"}');
+INSERT INTO decisions VALUES(9,'runs/learning','gate-1','pending',NULL,'{"key":"gate-1","run_id":"learning","kind":"action","status":"pending","action":"deploy","reason":"it matches the gate rule `deploy`","context":{"hook":null,"episode":1},"created_at":"2027-01-02T16:00:00.077Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+INSERT INTO decisions VALUES(10,'queues/backlog','discovery-0','pending',NULL,'{"key":"discovery-0","queue":"backlog","kind":"discovery","status":"pending","action":"first","reason":"start task `first`? An edit names another task that is ready","context":{"summary":null,"triage":{"ready":["first"],"recommended":"first","blocked":[{"id":"second","unmet":["first"],"waiting_on":["first"],"unknown":[],"in_cycle":false,"reason":"blocked by first"}]}},"created_at":"2027-01-02T16:00:00.254Z","expires_at":null,"decision":null,"payload":null,"note":null,"decided_by":null,"decided_at":null}');
+CREATE TABLE settings (
+    name  TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+);
+INSERT INTO settings VALUES('base_url','http://loops.example.com');
+CREATE TABLE wakes (
+    pk           INTEGER PRIMARY KEY AUTOINCREMENT,
+    id           TEXT NOT NULL UNIQUE,
+    kind         TEXT NOT NULL,
+    recipient    TEXT NOT NULL,
+    run_id       TEXT,
+    subject      TEXT,
+    payload      TEXT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    status       TEXT NOT NULL DEFAULT 'undelivered',
+    claims       BIGINT NOT NULL DEFAULT 0,
+    owner        TEXT,
+    nonce        TEXT,
+    lease        BIGINT NOT NULL DEFAULT 0,
+    lease_until  BIGINT NOT NULL DEFAULT 0,
+    delivered_at BIGINT,
+    next_push_at BIGINT NOT NULL DEFAULT 0,
+    attempts     TEXT NOT NULL DEFAULT '[]'
+);
+INSERT INTO wakes VALUES(1,'lg_1a2d721154d877cc51ace5fe4c02ccfc140','loop_done','default','succeeded','runs/succeeded','{"status":"succeeded","stop":"goal_met","reason":"goal met","iterations":2,"tokens_used":0,"cost_usd":null,"labels":{"team":"platform"}}',1798905599309,'undelivered',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(2,'lg_1a2d72115981b5007bf81e7901ff073fa66','loop_done','default','stopped','runs/stopped','{"status":"stopped","stop":"max_iterations","reason":"reached max iterations (1/1)","iterations":1,"tokens_used":0,"cost_usd":null,"labels":{}}',1798905599384,'undelivered',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(3,'lg_1a2d72115de07f7019e5be84fa5a4e8d3c0','loop_done','default','failed','runs/failed','{"status":"failed","stop":null,"reason":"gather failed: `test -e ~/upgraded && echo go` exited with code 1","iterations":0,"tokens_used":0,"cost_usd":null,"labels":{}}',1798905599454,'undelivered',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(4,'lg_1a2d72115fefeaeface094a2a80d8b84f39','decision_request','default','cancelled','runs/cancelled/decisions/gate-0','{"key":"gate-0","kind":"action","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","goal":null,"labels":{}}',1798905599486,'withdrawn',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(5,'lg_1a2d72116211d16709be2f7f7b438614bb2','loop_done','default','cancelled','runs/cancelled','{"status":"cancelled","stop":null,"reason":"cancelled by admin","iterations":0,"tokens_used":0,"cost_usd":null,"labels":{}}',1798905599521,'undelivered',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(6,'lg_1a2d72116e539a29d12ee0e38018818e34c','decision_request','default','gated','runs/gated/decisions/gate-0','{"key":"gate-0","kind":"action","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","goal":null,"labels":{}}',1798905599717,'undelivered',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(7,'lg_1a2d72117219e0ffa36c2a697f668a0d725','decision_request','default','escalated','runs/escalated/decisions/escalation-0','{"key":"escalation-0","kind":"escalation","action":null,"reason":"1 iterations have not met the goal; go on?","goal":null,"labels":{}}',1798905599777,'undelivered',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(8,'lg_1a2d72117663e1c717dd357593e4f01abb0','decision_request','default','finishing','runs/finishing/decisions/finish-0','{"key":"finish-0","kind":"finish","action":"echo shipped","reason":"the check passed; finish needs approval","goal":null,"labels":{}}',1798905599846,'undelivered',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(9,'lg_1a2d72117a1859da733b0f7af762e060034','decision_request','default','deploying','runs/deploying/decisions/gate-0','{"key":"gate-0","kind":"action","action":"test -e ~/upgraded || sleep 600","reason":"every action of this run waits for approval","goal":null,"labels":{}}',1798905599905,'withdrawn',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(10,'lg_1a2d721184de1e1a5617039f6bf11929fb7','decision_request','default','learning','runs/learning/decisions/gate-1','{"key":"gate-1","kind":"action","action":"deploy","reason":"it matches the gate rule `deploy`","goal":null,"labels":{}}',1798905600077,'undelivered',0,NULL,NULL,0,0,NULL,0,'[]');
+INSERT INTO wakes VALUES(11,'lg_1a2d72118fea21c0c8dcb251cba14a5fd6d','decision_request','default',NULL,'queues/backlog/decisions/discovery-0','{"key":"discovery-0","kind":"discovery","action":"first","reason":"start task `first`? An edit names another task that is ready","goal":null,"queue":"backlog","labels":{}}',1798905600254,'undelivered',0,NULL,NULL,0,0,NULL,0,'[]');
+CREATE TABLE recipients (
+    pk     INTEGER PRIMARY KEY AUTOINCREMENT,
+    name   TEXT NOT NULL UNIQUE,
+    pushed BIGINT NOT NULL,
+    body   TEXT NOT NULL
+);
+INSERT INTO recipients VALUES(1,'default',0,'{"url":null,"secret":null,"format":"json","role":"dispatcher"}');
+CREATE TABLE jobs (
+    pk           INTEGER PRIMARY KEY AUTOINCREMENT,
+    id           TEXT NOT NULL UNIQUE,
+    run          BIGINT NOT NULL,
+    node         TEXT NOT NULL,
+    worker       TEXT NOT NULL,
+    phase        TEXT NOT NULL,
+    max_claims   BIGINT NOT NULL,
+    status       TEXT NOT NULL DEFAULT 'undelivered',
+    claims       BIGINT NOT NULL DEFAULT 0,
+    owner        TEXT,
+    nonce        TEXT,
+    lease        BIGINT NOT NULL DEFAULT 0,
+    lease_until  BIGINT NOT NULL DEFAULT 0,
+    delivered_at BIGINT,
+    answer       TEXT,
+    brief        TEXT NOT NULL
+);
+CREATE TABLE tokens (
+    pk     INTEGER PRIMARY KEY AUTOINCREMENT,
+    name   TEXT NOT NULL UNIQUE,
+    digest TEXT NOT NULL UNIQUE,
+    body   TEXT NOT NULL
+);
+INSERT INTO tokens VALUES(1,'reviewer','24593e5764538b12adadb00d4f5c11e405a1944819f9e618d9bb16ac02ef12f8','{"name":"reviewer","scopes":["read","decide"],"created_by":"admin","created_at":"2027-01-02T16:00:00.355Z"}');
+CREATE TABLE queues (
+    pk     INTEGER PRIMARY KEY AUTOINCREMENT,
+    name   TEXT NOT NULL UNIQUE,
+    lane   TEXT NOT NULL,
+    due_at BIGINT,
+    state  TEXT NOT NULL
+);
+INSERT INTO queues VALUES(1,'backlog','',NULL,'{"created_at":"2027-01-02T16:00:00.222Z","paused_by":null,"ends_at":null,"counts":{"pending":2,"running":0,"done":0,"parked":0,"cancelled":0},"spent":{"tokens_used":0,"cost_usd":null,"priced_usd":null,"unpriced":0,"elapsed":0},"started":0,"lines":0,"running":{},"has_ready":true,"next_retry":null,"throttled_until":null,"has_told_of_stop":false,"proposal":"discovery-0","proposals":1,"wants_proposal":false,"next_discovery":"1970-01-01T00:00:00.000Z","is_discovering":false,"has_worked":false,"discover_error":null}');
+CREATE TABLE queue_settings (
+    queue    INTEGER PRIMARY KEY,
+    settings TEXT NOT NULL
+);
+INSERT INTO queue_settings VALUES(1,'{"spec":{"verify":{"replies":[{"goal_met":true}]},"verify_first":false,"stop":{"max_iterations":10,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}},"mode":"propose","concurrency":1,"max_attempts":3,"retry_after":30,"max_tasks":null,"token_budget":null,"cost_budget":null,"until":null,"discover":null,"discover_every":300}');
+CREATE TABLE tasks (
+    pk       INTEGER PRIMARY KEY AUTOINCREMENT,
+    queue    BIGINT NOT NULL,
+    id       TEXT NOT NULL,
+    status   TEXT NOT NULL,
+    unmet    BIGINT NOT NULL,
+    retry_at BIGINT,
+    failures BIGINT NOT NULL,
+    priority DOUBLE PRECISION NOT NULL,
+    effort   DOUBLE PRECISION NOT NULL,
+    task     TEXT NOT NULL,
+    progress TEXT NOT NULL,
+    UNIQUE (queue, id)
+);
+INSERT INTO tasks VALUES(1,1,'first','pending',0,NULL,0,0.0,1.0,'{"id":"first","priority":0,"effort":1}','{"status":"pending","reason":null,"attempts":0,"failures":0,"has_conflicted":false,"retry_at":null,"run_id":null,"follows":null,"lessons":[],"baseline":null,"starts_afresh":false,"spent":{"tokens_used":0,"cost_usd":null,"priced_usd":null,"unpriced":0,"elapsed":0},"source":null}');
+INSERT INTO tasks VALUES(2,1,'second','pending',1,NULL,0,0.0,1.0,'{"id":"second","priority":0,"effort":1,"depends_on":["first"]}','{"status":"pending","reason":null,"attempts":0,"failures":0,"has_conflicted":false,"retry_at":null,"run_id":null,"follows":null,"lessons":[],"baseline":null,"starts_afresh":false,"spent":{"tokens_used":0,"cost_usd":null,"priced_usd":null,"unpriced":0,"elapsed":0},"source":null}');
+CREATE TABLE task_needs (
+    queue BIGINT NOT NULL,
+    needs TEXT NOT NULL,
+    task  TEXT NOT NULL,
+    PRIMARY KEY (queue, needs, task)
+) WITHOUT ROWID;
+INSERT INTO task_needs VALUES(1,'first','second');
+CREATE TABLE task_reports (
+    pk     INTEGER PRIMARY KEY,
+    queue  BIGINT NOT NULL,
+    report TEXT NOT NULL
+);
+CREATE TABLE ledger (
+    queue  BIGINT NOT NULL,
+    serial BIGINT NOT NULL,
+    line   TEXT NOT NULL,
+    PRIMARY KEY (queue, serial)
+) WITHOUT ROWID;
+CREATE TABLE loops (
+    pk      INTEGER PRIMARY KEY AUTOINCREMENT,
+    name    TEXT NOT NULL UNIQUE,
+    lane    TEXT NOT NULL,
+    next_at BIGINT,
+    body    TEXT NOT NULL
+);
+INSERT INTO loops VALUES(1,'deploy','',NULL,'{"name":"deploy","spec":{"verify":{"replies":[{"goal_met":true}]},"verify_first":false,"stop":{"max_iterations":10,"act_failures":3},"gate":{"always":false,"defaults":true},"notify":{"recipient":"default"}},"schedule":null,"next_at":null,"last_run":null,"last_fired_at":null,"skipped":0}');
+CREATE TABLE memories (
+    name TEXT PRIMARY KEY,
+    body TEXT NOT NULL
+);
+INSERT INTO memories VALUES('deploys','{"episodes":1,"lessons":[{"id":"44ae6299288bf07e3ee0d918","text":"An earlier attempt failed the check with: `test -e ~/upgraded` exited with code 1","support":1.0,"run_id":"learning","episode":0,"iteration":0,"provenance":"f8cf0919d6a79fd48b55e937","memory_episode":0}]}');
+CREATE TABLE passes (
+    digest     TEXT PRIMARY KEY,
+    kind       TEXT NOT NULL,
+    token      TEXT,
+    expires_at BIGINT NOT NULL
+);
+DELETE FROM sqlite_sequence;
+INSERT INTO sqlite_sequence VALUES('runs',14);
+INSERT INTO sqlite_sequence VALUES('wakes',11);
+INSERT INTO sqlite_sequence VALUES('decisions',10);
+INSERT INTO sqlite_sequence VALUES('loops',1);
+INSERT INTO sqlite_sequence VALUES('queues',1);
+INSERT INTO sqlite_sequence VALUES('tasks',2);
+INSERT INTO sqlite_sequence VALUES('recipients',1);
+INSERT INTO sqlite_sequence VALUES('tokens',1);
+CREATE UNIQUE INDEX runs_by_request_key ON runs (request_key) WHERE request_key IS NOT NULL;
+CREATE INDEX runs_by_status ON runs (status, pk);
+CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL;
+CREATE INDEX runs_by_due ON runs (lane, due_at) WHERE due_at IS NOT NULL;
+CREATE UNIQUE INDEX runs_turn_key ON runs (turn_key) WHERE owner IS NOT NULL AND turn_key IS NOT NULL;
+CREATE UNIQUE INDEX runs_turn_folder ON runs (turn_folder) WHERE owner IS NOT NULL AND turn_folder IS NOT NULL;
+CREATE INDEX decisions_by_status ON decisions (status, pk);
+CREATE INDEX decisions_by_expiry ON decisions (expires_at) WHERE expires_at IS NOT NULL;
+CREATE INDEX wakes_by_status ON wakes (status, pk);
+CREATE INDEX wakes_by_recipient ON wakes (recipient, status, pk);
+CREATE INDEX wakes_claimed ON wakes (lease_until) WHERE lease_until > 0;
+CREATE INDEX wakes_to_push ON wakes (recipient, next_push_at, pk) WHERE status = 'undelivered';
+CREATE INDEX wakes_to_withdraw ON wakes (subject) WHERE kind = 'decision_request';
+CREATE INDEX jobs_by_run ON jobs (run);
+CREATE INDEX jobs_to_offer ON jobs (worker, pk) WHERE status = 'undelivered';
+CREATE INDEX queues_by_due ON queues (lane, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX tasks_by_status ON tasks (queue, status, pk);
+CREATE INDEX tasks_ready ON tasks (queue, failures, priority DESC, effort, id)
+    WHERE status = 'pending' AND unmet = 0 AND retry_at IS NULL;
+CREATE INDEX tasks_blocked ON tasks (queue, id) WHERE status = 'pending' AND unmet > 0;
+CREATE INDEX tasks_by_retry ON tasks (queue, retry_at) WHERE retry_at IS NOT NULL;
+CREATE INDEX loops_by_next ON loops (lane, next_at) WHERE next_at IS NOT NULL;
+CREATE INDEX decisions_by_asker ON decisions (asker, pk);
+COMMIT;
