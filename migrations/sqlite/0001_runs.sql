@@ -1,7 +1,8 @@
 -- The journal. `position` is the run's pk in the high 32 bits and the event's seq in the low 32,
--- so a run's events lie together, and a stale writer's first event collides: that is the fence.
+-- so a stale writer's first event collides: that is the fence. It is not the rowid, so that rows lie in the
+-- order written, and a commit for many runs fills a few pages instead of splitting one for each.
 CREATE TABLE events (
-    position  INTEGER PRIMARY KEY,
+    position  BIGINT NOT NULL PRIMARY KEY,
     at        BIGINT NOT NULL,
     iteration BIGINT NOT NULL,
     kind      TEXT NOT NULL,

@@ -30,6 +30,8 @@ struct Driver {
     head: Watch<RunKey, Head>,
     /// Active time is counted up to here. This clock stands still while the machine sleeps.
     counted_to: Instant,
+    /// How much of the time since then went into a commit.
+    committing: Duration,
     has_looked: bool,
 }
 
@@ -37,7 +39,8 @@ pub(super) async fn drive(seat: Seat, run: StoredRun) {
     let engine = seat.engine.clone();
     let mut effects = Effects::new(engine.clone(), &run);
     let (head, tenure) = (engine.store.hub().watch_run(run.key), engine.store.tenure());
-    let mut driver = Driver { engine, tenure, run, head, counted_to: Instant::now(), has_looked: false };
+    let mut driver =
+        Driver { engine, tenure, run, head, counted_to: Instant::now(), committing: Duration::ZERO, has_looked: false };
     if driver.run_until_rest(&mut effects).await.is_err() {
         tracing::debug!(run = driver.run.id(), "no longer this process's to drive");
     }
@@ -161,12 +164,15 @@ impl Driver {
             self.catch_up().await?;
         }
         let counted_from = std::mem::replace(&mut self.counted_to, Instant::now());
-        self.run.spend(self.counted_to - counted_from);
+        let (lap, committing) = (self.counted_to - counted_from, std::mem::take(&mut self.committing));
+        self.run.spend_committing(committing.min(lap));
+        self.run.spend(lap.saturating_sub(committing));
         loop {
             let (work, now) = (self.run.hold_work(), now());
             let result = change(&mut self.run, now);
             let Some(append) = self.run.take_append(now) else { return Ok(result) };
             if self.append(Arc::new(append)).await? {
+                self.committing = self.counted_to.elapsed();
                 return Ok(result);
             }
             let (store, key) = (&self.engine.store, self.run.key);

@@ -9,7 +9,7 @@ const SETTLED_WAKES: &str =
     "FROM wakes WHERE status IN ('delivered', 'withdrawn') AND COALESCE(delivered_at, created_at) < $1";
 
 impl Conn {
-    async fn number(&mut self, query: super::sql::Sql<'_>) -> Result<u64> {
+    pub(super) async fn number(&mut self, query: super::sql::Sql<'_>) -> Result<u64> {
         self.one(query).await?.map_or(Ok(0), |row| row.count(0))
     }
 

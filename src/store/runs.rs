@@ -139,7 +139,8 @@ impl Conn {
         statuses.resize(statuses.len().max(1), None);
         let mut rows = Vec::new();
         for status in statuses {
-            for row in self.all(filter.query(status, window)).await? {
+            let lead = self.rarest_label(filter, status).await?;
+            for row in self.all(filter.query(lead, status, window)).await? {
                 rows.push((row.get::<RunKey>(0)?, row));
             }
         }
@@ -151,13 +152,31 @@ impl Conn {
         }
         Ok(Page { items, next })
     }
+
+    /// The label that fewest runs have, unless fewer have the status. Counts stop early, so this costs the same at any size.
+    async fn rarest_label<'f>(&mut self, filter: &'f RunFilter, status: Option<Status>) -> Result<Option<&'f String>> {
+        if filter.labels.len() + usize::from(status.is_some()) < 2 {
+            return Ok(filter.labels.first());
+        }
+        let mut counts = Vec::new();
+        for label in &filter.labels {
+            let query = "SELECT COUNT(*) FROM (SELECT 1 FROM run_labels WHERE label = $1 LIMIT 2000) AS few";
+            counts.push((self.number(sql!(query, label)).await?, Some(label)));
+        }
+        if let Some(status) = status {
+            let query = "SELECT COUNT(*) FROM (SELECT 1 FROM runs WHERE status = $1 LIMIT 2000) AS few";
+            counts.push((self.number(sql!(query, status.as_str())).await?, None));
+        }
+        Ok(counts.into_iter().min_by_key(|(count, _)| *count).and_then(|(_, label)| label))
+    }
 }
 
 impl RunFilter {
-    fn query(&self, status: Option<Status>, window: Window) -> Sql<'_> {
+    /// It walks the runs that have the label `lead`, or else those with the status.
+    fn query<'a>(&'a self, lead: Option<&'a String>, status: Option<Status>, window: Window) -> Sql<'a> {
         let mut query = sql!(SELECT);
         let before = window.after.unwrap_or(i64::MAX);
-        match self.labels.first() {
+        match lead {
             Some(label) => query.push(
                 " JOIN run_labels lead ON lead.run = pk WHERE lead.label = ? AND lead.run < ?",
                 params![label, before],
@@ -165,9 +184,9 @@ impl RunFilter {
             None => query.push(" WHERE pk < ?", params![before]),
         };
         if let Some(floor) = self.floor {
-            query.push(if self.labels.is_empty() { " AND pk >= ?" } else { " AND lead.run >= ?" }, params![floor]);
+            query.push(if lead.is_none() { " AND pk >= ?" } else { " AND lead.run >= ?" }, params![floor]);
         }
-        for label in self.labels.iter().skip(1) {
+        for label in self.labels.iter().filter(|label| Some(*label) != lead) {
             query
                 .push(" AND EXISTS (SELECT 1 FROM run_labels WHERE label = ? AND run_labels.run = pk)", params![label]);
         }
@@ -179,7 +198,7 @@ impl RunFilter {
             query.push(r" AND title LIKE ? ESCAPE '\'", params![format!("%{literal}%")]);
         }
         query.push(
-            if self.labels.is_empty() { " ORDER BY pk DESC LIMIT ?" } else { " ORDER BY lead.run DESC LIMIT ?" },
+            if lead.is_none() { " ORDER BY pk DESC LIMIT ?" } else { " ORDER BY lead.run DESC LIMIT ?" },
             params![window.limit + 1],
         );
         query

@@ -192,11 +192,16 @@ impl Run {
         self.turns().iter().any(Option::is_some)
     }
 
-    /// Counts time in which the run was being driven.
+    /// Counts time in which the run was working.
     pub fn spend(&mut self, active: Duration) {
+        self.spend_committing(active);
+        self.unsaved = self.unsaved.map(|unsaved| unsaved + active);
+    }
+
+    /// Counts time that a crash would not make it spend again. Saving that would add commits just when they are slow.
+    pub fn spend_committing(&mut self, active: Duration) {
         if !active.is_zero() {
             self.work_mut().active.0 += active;
-            self.unsaved = self.unsaved.map(|unsaved| unsaved + active);
         }
     }
 

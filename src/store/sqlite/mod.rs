@@ -48,6 +48,7 @@ impl Database {
             if is_empty { options.clone().auto_vacuum(SqliteAutoVacuum::Incremental) } else { options.clone() };
         let mut writer = (writing.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full))
             .pragma("fullfsync", "ON")
+            .pragma("temp_store", "MEMORY")
             .pragma("wal_autocheckpoint", "4000")
             .pragma("journal_size_limit", (32 << 20).to_string())
             .connect()
@@ -127,6 +128,8 @@ impl Database {
 
     pub async fn close(&self) {
         self.readers.close().await;
+        // This leaves one file. If another process is in the way, its own checkpoints see to that.
+        _ = self.writer().await.all(sql!("PRAGMA wal_checkpoint(TRUNCATE)")).await;
         self.node.leave();
     }
 }
