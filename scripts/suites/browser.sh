@@ -11,6 +11,7 @@ export NODE_PATH=$TOOLS/browser/node_modules
 "$NODE_PATH/.bin/eslint" --config tests/browser/eslint.config.cjs web tests/browser
 "$NODE_PATH/.bin/tsc" --allowJs --checkJs --noEmit --strict --target esnext --lib esnext,dom web/static/page.js
 
-cargo build --quiet
+# As the tests build it, so that nothing is compiled a second time.
+cargo test --quiet --no-run --test stories
 CHROMIUM=${CHROMIUM:-$(command -v chromium)} LOOPGATE_BINARY=${CARGO_TARGET_DIR:-$PWD/target}/debug/loopgate \
   node --test tests/browser/page.test.cjs

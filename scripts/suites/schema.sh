@@ -7,7 +7,7 @@ source scripts/tools.sh
 
 need_debian bubblewrap curl
 need_python schema schemathesis==4.32.5
-[[ -n ${LOOPGATE_TEST_BINARY:-} ]] || cargo build
+[[ -n ${LOOPGATE_TEST_BINARY:-} ]] || cargo test --quiet --no-run --test stories
 (($#)) || set -- --seed 1 --phases fuzzing --max-examples 20
 
 # Generated specs are made harmless first. Should one slip through, it finds no network and nothing to write to.

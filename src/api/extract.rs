@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
+use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
@@ -50,6 +51,18 @@ fn advice(text: &str, is_toml: bool) -> &'static str {
     }
 }
 
+/// A client that is still sending when the connection closes sees a broken pipe instead of the answer.
+async fn discard(request: Request) {
+    const MOST: usize = 16 * MAX_BYTES;
+    const SILENCE: Duration = Duration::from_millis(500);
+
+    // With `Expect` it sends nothing until it is asked to.
+    if !request.headers().contains_key(header::EXPECT) {
+        let mut body = http_body_util::Limited::new(request.into_body(), MOST);
+        while let Ok(Some(Ok(_))) = tokio::time::timeout(SILENCE, body.frame()).await {}
+    }
+}
+
 /// A request's body, within the limit on its size.
 pub async fn read_text(request: Request) -> Result<String> {
     let too_large = || {
@@ -58,6 +71,7 @@ pub async fn read_text(request: Request) -> Result<String> {
     };
     let length = request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     if length.is_some_and(|length: u64| length > MAX_BYTES as u64) {
+        discard(request).await;
         return Err(too_large());
     }
     let malformed = |why: String| Problem::new(StatusCode::BAD_REQUEST, "malformed_body", why);
