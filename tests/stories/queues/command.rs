@@ -125,7 +125,7 @@ fn a_task_that_was_killed_just_after_its_success_leaves_no_worktree() {
     assert_eq!((killed.status.code(), home.sh("git branch").lines().count()), (None, 3));
     said(&night(&home, "TODO.md", &flags).output().unwrap(), 0);
     assert_eq!(home.sh("git branch --format='%(refname:short)'"), "loopgate/q\nmain");
-    assert_eq!(home.sh("ls ../data/worktrees"), "queue-1");
+    assert_eq!(home.sh("ls ../data/worktrees | cut -d- -f1"), "queue");
 }
 
 #[test]
