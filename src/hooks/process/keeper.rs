@@ -22,6 +22,7 @@ use rustix::process::{Signal, WaitOptions};
 
 use super::exchange::Exchange;
 use super::family;
+use super::share::Share;
 use super::wire::{self, order, report};
 
 /// How long processes have between TERM and KILL.
@@ -58,6 +59,7 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
         sweep: None,
         orphaned: false,
         trickling: false,
+        share: Share::default(),
         buffer: vec![0; 64 << 10],
     };
     while keeper.turn() {}
@@ -102,6 +104,7 @@ struct Keeper {
     /// The node is gone.
     orphaned: bool,
     trickling: bool,
+    share: Share,
     buffer: Vec<u8>,
 }
 
@@ -135,6 +138,7 @@ impl Keeper {
                 length => longest = longest.max(length),
             }
         }
+        self.share.hear(longest);
         if signalled {
             _ = self.signals.read(&mut self.buffer);
             self.reap();
@@ -228,6 +232,7 @@ impl Keeper {
                 }
                 order::SWEEP => self.begin_sweep(),
                 order::RELEASE => {
+                    self.share.restore();
                     self.release();
                     return false;
                 }

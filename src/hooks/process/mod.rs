@@ -7,6 +7,7 @@ mod family;
 mod keeper;
 mod pool;
 pub mod sandbox;
+mod share;
 mod tree;
 mod wire;
 
