@@ -41,7 +41,7 @@ pub async fn throughput(options: &Options, hooks: Hooks, runs: u64, iterations: 
         peers.round(options, name, runs, iterations).await?;
     }
     peers.report(&format!("{runs} × {hooks:?} hooks, iterations/s"), median(rates), |result| result["per_s"].as_f64());
-    if hooks == Hooks::Noop {
+    if hooks == Hooks::Noop && std::env::var_os("LOOPGATE_DATABASE_URL").is_none() {
         peers.report("    disk bytes per iteration", bytes as f64 / done, |result| {
             Some(result["disk_bytes"].as_f64()? / result["done"].as_f64()?)
         });
