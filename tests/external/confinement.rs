@@ -18,7 +18,7 @@ fn a_sandbox_confines_writes_and_hides_the_data_folder_and_the_token() {
     let home = Home::new();
     let server = home.serve();
     // Not under /tmp, of which a sandbox has its own.
-    let elsewhere = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let elsewhere = tempfile::tempdir_in("/var/tmp").unwrap();
     let (open, closed) = (elsewhere.path().join("open"), elsewhere.path().join("closed"));
     fs::create_dir(&open).unwrap();
     let act = format!(
