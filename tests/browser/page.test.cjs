@@ -123,6 +123,8 @@ story("a run is started from the form, watched, steered and restored", async (se
   await button(page, "Restore the start").click();
   await button(page, "Undo").waitFor();
   assert.equal(fs.readFileSync(`${workdir}/notes.txt`, "utf8"), "one old line\n");
+  // The next act must block, or the run could end by itself before it is cancelled.
+  fs.rmSync(go);
   await button(page, "Five more iterations").click();
   await page.locator("#step-1").waitFor();
   await button(page, "Cancel the run").click();
