@@ -57,7 +57,8 @@ pub async fn call(hooks: &Hooks, call: &Call<'_>, tree: &mut Tree<'_>, hook: &Ho
         Some(Ok(bytes)) => tree.secrets.read_reply(bytes).map(Some),
         Some(Err(error)) => Err(Invalid::new("", format!("the reply file cannot be read: {error}"))),
     };
-    let ended = Ended { phase, code, named: &named, in_list: call.hooks.len() > 1, secrets: &tree.secrets };
+    let (in_list, in_episode) = (call.hooks.len() > 1, call.request.extra.contains_key("episode"));
+    let ended = Ended { phase, code, named: &named, in_list, in_episode, secrets: &tree.secrets };
     match written.and_then(|written| ended.complete(written, heard)) {
         Ok(reply) => CallEnd::Replied(Arc::new(reply)),
         Err(invalid) => failed(format!("exited with code {code} and gave a malformed reply: {invalid}"), true),
@@ -95,6 +96,7 @@ struct Ended<'a> {
     code: i32,
     named: &'a dyn Fn() -> String,
     in_list: bool,
+    in_episode: bool,
     secrets: &'a Secrets,
 }
 
@@ -128,6 +130,8 @@ impl Ended<'_> {
             reply.cannot_start = Some(format!("{}: {}", ending(), text::one_line(text::tail(&scan.detail, 500), 500)));
         }
         reply.goal_met = Some(passed && reply.goal_met != Some(false));
+        // A perfect score ends a run of episodes as a success, which would overrule the exit code.
+        reply.score.take_if(|score| self.in_episode && !passed && *score == 1.0);
         reply.detail.get_or_insert_with(|| {
             // The output alone would not say which command failed, or that one did.
             if !passed && (self.in_list || self.code > 128 || scan.detail.trim().is_empty()) {

@@ -188,9 +188,21 @@ fn a_changed_check_cannot_raise_a_score_that_is_no_pass() {
     );
 
     home.write("earned", "0.25");
-    let cheat = run("echo 1 > faked; sed s/earned/faked/ check.sh > new; mv new check.sh");
+    let cheat = run("echo 0.9 > faked; sed s/earned/faked/ check.sh > new; mv new check.sh");
     assert_has(&cheat, json!({"status": "stopped", "best_score": 0.25}));
     assert!(home.read("check.sh").contains("faked"), "the act's files are back");
+}
+
+#[test]
+fn a_perfect_score_never_overrules_a_failing_exit_code() {
+    let home = Home::new();
+    let server = home.serve();
+    for (code, status, best) in [(1, "stopped", 0), (0, "succeeded", 1)] {
+        let verify = format!(r#"echo '{{"score": 1}}' > "$LOOPGATE_REPLY"; exit {code}"#);
+        let (stop, reflexion) = (json!({"max_iterations": 1}), json!({"stop": {"max_episodes": 1}}));
+        let run = server.run(json!({"verify": verify, "verify_first": false, "stop": stop, "reflexion": reflexion}));
+        assert_has(&run, json!({"status": status, "best_score": best}));
+    }
 }
 
 #[test]
