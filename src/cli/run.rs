@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::attend::{Attendant, Manner};
-use super::client::{Client, name};
+use super::client::{Client, has_code, name};
 use super::exit::usage;
 use super::flags::{Overrides, StopFlags, stop_flag};
 use super::global::refuse_in_hook;
@@ -100,7 +100,11 @@ impl Resume {
         if !only_follows || request != json!({}) {
             match client.post(&format!("{path}/resume"), &request).await {
                 Ok(resumed) => run = resumed,
-                Err(error) if super::client::has_code(&error, &["limit_reached", "decision_pending"]) => {
+                Err(error) if has_code(&error, &["decision_pending"]) && request == json!({}) => {
+                    // The question came after the run was read, as when its last driver has just died.
+                }
+                Err(error) if has_code(&error, &["limit_reached", "decision_pending"]) => {
+                    run = client.get(&path).await?;
                     let code = super::exit::of_run(&run);
                     super::exit::report(&error);
                     summary::next_steps(global, &run).into_iter().for_each(term::err);
