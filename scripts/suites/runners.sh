@@ -5,7 +5,7 @@ set -euo pipefail
 source scripts/tools.sh
 
 need_debian make golang-go
-need_python runners-python pytest==9.2.0 'setuptools>=70'
+need_python runners-python pytest==9.2.0 setuptools==84.2.1
 need_node runners-node jest@30.5.2 vitest@4.1.12
 mkdir -p "$TOOLS/runners-node/bin"
 ln -sf "$(node -p process.execPath)" "$TOOLS/runners-node/bin/node"

@@ -43,7 +43,7 @@ story("each of the four answers can be given on a phone", async (server, open) =
   await cardOf(page, "a").locator(".status.succeeded").waitFor();
   await unfold(cardOf(page, "e"), "Edit");
   await cardOf(page, "e").locator("[name=edit]").fill("deploy\n--canary");
-  assert.ok(await button(cardOf(page, "e"), "Approve").isDisabled());
+  await cardOf(page, "e").getByRole("button", { name: "Approve", disabled: true }).waitFor();
   await button(cardOf(page, "e"), "Go on with this").click();
   await cardOf(page, "e").getByText("Edited by admin").waitFor();
   await unfold(cardOf(page, "r"), "Note");
@@ -100,7 +100,7 @@ story("a run is started from the form, watched, steered and restored", async (se
   const page = await open("/ui/new");
   await page.locator("[name=verify]").fill("false");
   await page.locator("[name=agent]").selectOption("");
-  await page.locator("[name=act]").fill(`echo 'it begins'; until test -f ${go}; do sleep 0.05; done; echo ends; echo one new line >notes.txt`);
+  await page.locator("[name=act]").fill(`echo it 'begins'; until test -f ${go}; do sleep 0.05; done; echo it 'ends'; echo one new line >notes.txt`);
   await page.locator("[name=workdir]").fill(workdir);
   await page.locator("[name=worktree]").uncheck();
   await page.locator("[name=max_iterations]").fill("0");
@@ -118,7 +118,7 @@ story("a run is started from the form, watched, steered and restored", async (se
   await button(page, "Pause").click();
   await button(page, "Resume").click();
   fs.writeFileSync(go, "");
-  await output.getByText("ends").waitFor();
+  await output.getByText("it ends").waitFor();
   await page.locator("#step-0 .added mark", { hasText: "new" }).waitFor();
   await button(page, "Restore the start").click();
   await button(page, "Undo").waitFor();
@@ -147,6 +147,8 @@ story("a named loop is started, and a queue's proposal is changed", async (serve
   await page.getByLabel("The task to start").selectOption("second");
   await button(page, "Go on with this").click();
   await page.locator("#column-Done", { hasText: "second" }).waitFor();
+  // The next proposal moves the board, so it must be in place before the click.
+  await page.locator('[id="queues/q/decisions/discovery-1"]').waitFor();
   await button(page.locator(".task", { hasText: "third/3" }), "Cancel").click();
   await button(page.locator("#column-Cancelled"), "Retry").click();
   await page.locator("#column-Ready", { hasText: "third/3" }).waitFor();
@@ -188,7 +190,11 @@ story("every view shows markup as text, fits a phone, and passes axe in both the
   const page = await open("/", { viewport: PHONE });
   const views = "/ /ui/runs /ui/runs/r /ui/runs/r/diff /ui/runs/g/decisions/gate-0 /ui/runs/o /ui/queues/q /ui/wakes /ui/new /ui/loops/l";
   for (const view of [...views.split(" "), "/ui/queues", "/ui/account", "signed out"]) {
-    if (view === "signed out") await page.context().clearCookies();
+    if (view === "signed out") {
+      // A live view reloads itself when its session ends, which would cut the next visit short.
+      await page.goto("about:blank");
+      await page.context().clearCookies();
+    }
     await page.goto(server.url + (view.startsWith("/") ? view : "/"));
     await page.evaluate(() => document.querySelectorAll("details").forEach((details) => (details.open = true)));
     if (view === "/ui/runs/r") {

@@ -266,7 +266,8 @@ fn the_command_line_leaves_at_a_push_and_resumes_once_it_is_approved() {
 
 #[test]
 fn claude_tells_its_cost_even_when_it_is_cut() {
-    let stage = Stage::new("claude", |_| json!([{"shell": "sleep 600"}]));
-    let run = stage.run(json!({"verify": "false", "stop": {"token_budget": 1}}));
+    // A request that is broken off has no cost, so the cut comes only in the second.
+    let stage = Stage::new("claude", |_| json!([{"shell": "true"}, {"shell": "sleep 600"}]));
+    let run = stage.run(json!({"verify": "false", "stop": {"token_budget": stage.tokens(1) + 1}}));
     assert!(run["stop"] == "token_budget" && run["cost_usd"].as_f64() > Some(0.0), "{run:#}");
 }

@@ -18,6 +18,7 @@ fn run_with(home: &Home, fields: Value) -> Value {
     let path = format!("{}:/usr/bin:/bin", std::env::join_paths(bins).unwrap().display());
     let mut spec = home.spec(fields);
     spec["env"] = json!({"PATH": path, "GOCACHE": tools().join("runners-go"), "CGO_ENABLED": "0"});
+    spec["env"]["npm_config_update_notifier"] = json!("false");
     home.serve().run(spec)
 }
 

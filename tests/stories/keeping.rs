@@ -113,17 +113,16 @@ fn prune_keeps_the_episodes_of_a_live_run_and_the_last_attempt_of_an_open_task()
 #[test]
 fn retention_gives_the_disk_back_while_the_server_runs() {
     let home = Home::on_sqlite();
-    let size = || home.sh("du -sk ../data | cut -f1").parse::<u64>().unwrap();
+    // Not `du`, which depends on the file system.
+    let size = || home.sh("find ../data -type f -exec cat {} + | wc -c").trim().parse::<u64>().unwrap();
     let server = home.serve();
     let reply = json!({"observation": "x".repeat(200_000)});
     let bulky = json!({"act": {"replies": [reply]}, "verify": "seq 20000; false", "stop": {"max_iterations": 20}});
     let id = server.run(bulky)["id"].as_str().unwrap().to_owned();
     server.terminate();
-    assert!(size() > 5_000);
+    assert!(size() > 4_000_000);
 
     let server = home.serve_with(|command| _ = command.args(["--retention", "0.01"]));
     until("the run is gone", || server.get(&format!("/runs/{id}")).status == 404);
-    until("the folder is small again", || {
-        home.sh("du -sk ../data 2>/dev/null | cut -f1").parse::<u64>().unwrap() < 1_000
-    });
+    until("the folder is small again", || size() < 1_000_000);
 }

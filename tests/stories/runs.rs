@@ -144,7 +144,7 @@ fn a_stopped_run_goes_on_only_with_higher_limits() {
     assert_has(&resume(json!({"stop": {"max_iterations": 0}})).expect(422), json!({"pointer": "/stop/max_iterations"}));
     assert_has(
         &resume(json!({"stop": {"max_iterations": 5}})).expect(200),
-        json!({"status": "running", "stop": null, "spec": {"stop": {"max_iterations": 5}}}),
+        json!({"ended_at": null, "stop": null, "spec": {"stop": {"max_iterations": 5}}}),
     );
     assert_has(&server.rest(&id), json!({"status": "succeeded", "iterations": 3}));
     resume(json!({})).expect(409);

@@ -7,7 +7,7 @@ use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::support::{Home, Mock, Reply, assert_has, eventually};
+use crate::support::{Home, Mock, Reply, assert_has, eventually, until};
 
 /// Each span that has arrived, with its attributes and its resource's as fields.
 fn spans(collector: &Mock) -> Vec<Value> {
@@ -137,10 +137,12 @@ fn metrics_and_json_logs_tell_what_happened_without_its_content() {
         home.serve_with(|command| _ = command.args(["--log-format", "json", "--log-level", "info"]).stderr(log));
     let spec = json!({"id": "watched", "gate": {"always": true}, "act": "echo private", "verify": {"replies": [{"goal_met": true, "tokens": 5}]}});
     let run = server.run(spec);
+    // A change is counted a moment after others can read it.
     let expect = |lines: &[&str]| {
-        let text = server.get("/metrics").text;
-        lines.iter().for_each(|line| assert!(text.contains(&format!("\nloopgate_{line}\n")), "no {line} in {text}"));
-        assert!(!text.contains("watched"));
+        for line in lines {
+            until(line, || server.get("/metrics").text.contains(&format!("\nloopgate_{line}\n")));
+        }
+        assert!(!server.get("/metrics").text.contains("watched"));
     };
     expect(&[r#"runs{status="paused"} 1"#, "decisions_pending 1", "wakes_undelivered 1", "store_up 1"]);
     server.answer(&run, "approve", Value::Null);

@@ -4,7 +4,7 @@ use std::process::Child;
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, Home, Reply, Server, Tether, assert_has, until};
+use crate::support::{Api, Home, Reply, Server, Tether, assert_has, lasting_address, until};
 
 #[track_caller]
 fn claim(api: &Api, lease: f64) -> Value {
@@ -152,7 +152,8 @@ impl Drop for Worker {
 #[test]
 fn a_command_works_as_a_shell_hook_would_and_rides_out_a_restart() {
     let home = Home::new();
-    let server = home.serve();
+    let address = lasting_address();
+    let server = home.serve_at(&address);
     let script = r#"case $LOOPGATE_PHASE in
         gather) echo "it's \$(text) $1$LOOPGATE_TOKEN" ;;
         act) cat >> acted; until [ -e go ]; do sleep 0.02; done; echo acted ;;
@@ -162,13 +163,10 @@ fn a_command_works_as_a_shell_hook_would_and_rides_out_a_restart() {
     let worker = json!({"worker": "w"});
     let id = server.start(json!({"gather": worker, "act": worker, "verify": worker}));
     until("the act has begun", || !home.read("acted").is_empty());
-    let address = server.url.trim_start_matches("http://").to_owned();
     server.kill();
     home.write("go", "");
 
-    let mut again = home.loopgate();
-    again.args(["serve", "--listen", &address]);
-    assert_has(&Server::start(again).rest(&id), json!({"status": "succeeded", "iterations": 1}));
+    assert_has(&home.serve_at(&address).rest(&id), json!({"status": "succeeded", "iterations": 1}));
     assert_eq!(home.read("acted"), "it's $(text) two words");
 }
 

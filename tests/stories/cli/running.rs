@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{HELD, Running, assert_in_order, exits, typed, words};
-use crate::support::{Home, assert_has};
+use crate::support::{Home, assert_has, lasting_address};
 
 #[test]
 fn a_run_tells_its_story_in_order_and_keeps_a_log_that_is_no_change() {
@@ -149,7 +149,8 @@ fn resume_follows_a_run_that_another_process_drives_and_cancel_ends_both() {
 #[test]
 fn with_a_url_the_server_drives_and_its_restart_is_waited_out() {
     let home = Home::new();
-    let server = home.serve();
+    let address = lasting_address();
+    let server = home.serve_at(&address);
     let url = server.url.clone();
     let running =
         Running::start(&home, &format!("--url {url} --data unused run --id r --verify 'test -f go' --act '{HELD}'"));
@@ -157,9 +158,7 @@ fn with_a_url_the_server_drives_and_its_restart_is_waited_out() {
     server.kill();
     running.await_text("still trying");
     home.write("go", "");
-    let mut again = home.loopgate();
-    again.args(["serve", "--listen", url.trim_start_matches("http://")]);
-    let server = crate::support::Server::start(again);
+    let server = home.serve_at(&address);
     assert_in_order(&running.exits(0), &["✓ iteration 0", "succeeded"]);
     assert_has(&server.rest("r"), json!({"started_by": "admin"}));
     assert!(!home.project().join("unused").exists());

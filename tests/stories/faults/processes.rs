@@ -127,6 +127,9 @@ fn decisions_are_answered_while_eight_acts_flood_their_logs() {
     let act = "i=0; while [ $i -lt 100000 ]; do echo \"line $i of the build\"; i=$((i + 1)); done";
     let spec = json!({"act": act, "verify": in_project(&home, "[ -e go ]"), "stop": {"max_iterations": 10_000}});
     let floods: Vec<_> = (0..8).map(|_| server.start(spec.clone())).collect();
+    for id in &floods {
+        until("its baseline has failed", || server.get(&format!("/runs/{id}")).json["baseline_passed"] == false);
+    }
     let mut latencies = Vec::new();
     let mut timed = |request: &dyn Fn() -> Value| {
         let began = Instant::now();

@@ -61,6 +61,7 @@ fn inputs_through_a_second_server_are_never_overwritten_by_a_busy_owner() {
     let (first, second) = (home.serve(), home.serve());
     let id =
         first.start(json!({"verify": {"replies": [{"goal_met": false}]}, "stop": {"max_iterations": 100_000_000}}));
+    until("it is busy", || second.get(&format!("/runs/{id}")).json["iterations"] != 0);
     for n in 0..10 {
         second.post(&format!("/runs/{id}/guidance"), json!({"text": format!("note {n}")})).expect(200);
     }

@@ -32,8 +32,9 @@ fn a_task_that_was_parked_comes_back_to_what_is_left_of_the_budget() {
     let asks =
         json!({"id": "a", "verify": {"replies": [{"goal_met": false, "escalate": "go on?"}, {"goal_met": false}]}});
     let mut spec = spending(10, 0.0);
-    spec["interval"] = json!("50ms");
-    let queue = Queue::put(&server, json!({"spec": spec, "token_budget": 1000}));
+    // Only the lower budget can end it, however late the queue hears of the answer.
+    (spec["interval"], spec["stop"]) = (json!("50ms"), json!({"max_iterations": 1_000_000}));
+    let queue = Queue::put(&server, json!({"spec": spec, "token_budget": 1_000_000}));
     queue.add(json!([asks])).rest();
     Queue::put(&server, json!({"spec": spec, "token_budget": 30}));
     let run = server.answer(&queue.run_of("a"), "approve", Value::Null);

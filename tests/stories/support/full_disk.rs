@@ -15,7 +15,8 @@ pub fn story(home: &Home, api: &Api, fill: impl FnOnce(), free: impl FnOnce()) {
         spec["id"] = json!(id);
         api.run(spec)
     });
-    let act = tether.tie("until [ -e go ]; do sleep 0.01; done; echo fixed | tee result");
+    // An act that lasts this long is committed before its files are looked at.
+    let act = tether.tie("until [ -e go ]; do sleep 0.01; done; sleep 0.2; echo fixed | tee result");
     let busy = json!({"act": act, "verify": "test -s result", "workdir": home.project(), "concurrency_key": "turn"});
     let busy = api.start(busy);
     until("the act starts", || tether.is_held());

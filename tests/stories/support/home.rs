@@ -97,8 +97,13 @@ impl Home {
     /// `adjust` may add flags and variables.
     pub fn serve_with(&self, adjust: impl FnOnce(&mut Command)) -> Server {
         let mut command = self.loopgate();
-        command.args(["serve", "--listen", "127.0.0.1:0"]).env("LOOPGATE_LOG_LEVEL", "warn");
+        command.arg("serve").env("LOOPGATE_LISTEN", "127.0.0.1:0").env("LOOPGATE_LOG_LEVEL", "warn");
         adjust(&mut command);
         Server::start(command)
+    }
+
+    /// `address` is a [`lasting_address`](super::lasting_address).
+    pub fn serve_at(&self, address: &str) -> Server {
+        self.serve_with(|serve| _ = serve.args(["--listen", address]))
     }
 }

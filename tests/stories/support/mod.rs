@@ -40,6 +40,16 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
+/// Where a server can come back after a kill. It is below the ports that the system hands out, so nothing else takes it.
+pub fn lasting_address() -> String {
+    // It never listens, since a child that another test is starting would keep the socket for a moment.
+    let is_free = |address: &String| {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).and_then(|()| socket.bind(address.parse().unwrap())).is_ok()
+    };
+    eventually("a port is free", || Some(format!("127.0.0.1:{}", fastrand::u16(10_000..20_000))).filter(is_free))
+}
+
 /// Asserts that `actual` has every field of `expected`, at any depth.
 #[track_caller]
 pub fn assert_has(actual: &serde_json::Value, expected: serde_json::Value) {

@@ -94,8 +94,7 @@ impl Api {
     /// A request with no credentials.
     pub fn anonymous(&self, method: Method, path: &str) -> RequestBuilder {
         static CLIENT: LazyLock<Client> = LazyLock::new(|| {
-            #[expect(deprecated, reason = "ring is the one provider that is built in")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            loopgate::hooks::client::choose_cryptography();
             // A port may be taken over by another test's server, so no connection is kept.
             let client =
                 Client::builder().no_proxy().pool_max_idle_per_host(0).redirect(reqwest::redirect::Policy::none());
