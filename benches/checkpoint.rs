@@ -41,7 +41,7 @@ fn main() -> Result<()> {
         statuses.push(began.elapsed());
 
         let began = Instant::now();
-        let tree = workspace.checkpoint(&place)?;
+        let tree = workspace.checkpoint()?;
         checkpoints.push(began.elapsed());
         ensure!(tree != last, "the checkpoint missed the change");
         last = tree;

@@ -15,14 +15,14 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::auth::Caller;
-use super::extract::{Paging, Query};
+use super::extract::{ListFormat, Paging, Query, wants_csv};
 use super::problem::Result;
 use super::{Routes, Shared};
+use crate::domain::csv;
 use crate::domain::decision::{Choice, Decision, DecisionKind, DecisionStatus};
 use crate::domain::run::Run;
 use crate::domain::time::Time;
 use crate::domain::token::Scope;
-use crate::domain::{csv, text};
 use crate::engine::Engine;
 use crate::store::{self, Page, Window};
 
@@ -133,21 +133,6 @@ impl AuditEntry {
             input: run.map(|run| run.spec.input.clone()).unwrap_or_default(),
         }
     }
-
-    fn cells(&self) -> [String; CSV_COLUMNS.len()] {
-        let fields = serde_json::json!(self);
-        CSV_COLUMNS.map(|column| match &fields[column] {
-            Value::Null => String::new(),
-            value => text::of_value(value).into_owned(),
-        })
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-enum AuditFormat {
-    Json,
-    Csv,
 }
 
 #[derive(Clone, Copy, Deserialize, IntoParams)]
@@ -161,7 +146,7 @@ struct AuditQuery {
     until: Option<Time>,
     /// `csv`, like `Accept: text/csv`, gives all entries at once.
     #[param(inline)]
-    format: Option<AuditFormat>,
+    format: Option<ListFormat>,
 }
 
 impl AuditQuery {
@@ -206,15 +191,14 @@ async fn export_audit(
     window: Window,
 ) -> Result<Response> {
     caller.require(Scope::Read)?;
-    let accepts_csv = headers.get(header::ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"text/csv"));
-    if !query.format.map_or(accepts_csv, |format| format == AuditFormat::Csv) {
+    if !wants_csv(query.format, &headers) {
         return Ok(Json(query.page(&engine, window).await?).into_response());
     }
     let pages = stream::try_unfold((engine, Some(window)), move |(engine, window)| async move {
         let Some(window) = window else { return Ok::<_, store::Error>(None) };
         let Page { items, next } = query.page(&engine, window).await?;
         let rest = next.map(|next| Window { after: next.parse().ok(), ..window });
-        Ok(Some((csv::rows(items.iter().map(AuditEntry::cells)), (engine, rest))))
+        Ok(Some((csv::rows(items.iter().map(|entry| csv::cells(entry, CSV_COLUMNS))), (engine, rest))))
     });
     let body = Body::from_stream(stream::once(ready(Ok::<_, store::Error>(csv::rows([CSV_COLUMNS])))).chain(pages));
     Ok(([(header::CONTENT_TYPE, csv::CONTENT_TYPE)], body).into_response())

@@ -148,10 +148,15 @@ pub fn random_token(prefix: &str) -> anyhow::Result<String> {
     Ok(format!("{prefix}{}", hex::encode(bytes)))
 }
 
+/// `LOOPGATE_TOKEN`, unless it is blank.
+pub fn given_token() -> Option<String> {
+    std::env::var("LOOPGATE_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
 /// `LOOPGATE_TOKEN`, or else the token in the data folder, which is made on first use.
 pub fn admin_token(data: &Path) -> anyhow::Result<String> {
-    if let Some(token) = std::env::var("LOOPGATE_TOKEN").ok().filter(|token| !token.trim().is_empty()) {
-        return Ok(token.trim().into());
+    if let Some(token) = given_token() {
+        return Ok(token);
     }
     let path = data.join("token");
     if !path.exists() {

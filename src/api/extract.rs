@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 
 use super::problem::{Problem, Result};
 use crate::domain::input::{Format, MAX_BYTES};
@@ -155,4 +155,17 @@ impl Wait {
 /// How long a request that asked for `wait` is held.
 pub fn patience(wait: Option<Period>) -> Duration {
     wait.unwrap_or_default().0.min(Duration::from_secs(60))
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ListFormat {
+    Json,
+    Csv,
+}
+
+/// The query's `format` wins over `Accept`.
+pub fn wants_csv(format: Option<ListFormat>, headers: &HeaderMap) -> bool {
+    let accepts_csv = headers.get(header::ACCEPT).is_some_and(|kinds| kinds.as_bytes().starts_with(b"text/csv"));
+    format.map_or(accepts_csv, |format| format == ListFormat::Csv)
 }

@@ -5,18 +5,18 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::decisions::{Decided, DecisionFilter};
-use super::extract::{Body, Paging, Path, Query, Wait};
+use super::extract::{Body, ListFormat, Paging, Path, Query, Wait, wants_csv};
 use super::problem::Result;
 use super::{Routes, Shared};
+use crate::domain::csv;
 use crate::domain::decision::{Answer, Decision};
-use crate::domain::queue::{Attempt, Settings};
+use crate::domain::queue::Settings;
 use crate::domain::token::Scope;
-use crate::domain::{csv, text};
 use crate::engine::{Engine, Ledger, QueueView};
 use crate::store::{Page, Window};
 
@@ -98,19 +98,12 @@ async fn resume_queue(State(engine): Shared, caller: Caller, Path(name): Path<St
     Ok(Json(engine.resume_queue(&name).await?))
 }
 
-#[derive(Deserialize, ToSchema, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum LedgerFormat {
-    Json,
-    Csv,
-}
-
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct LedgerQuery {
     /// The same as `Accept: text/csv`, for a link.
     #[param(inline)]
-    format: Option<LedgerFormat>,
+    format: Option<ListFormat>,
 }
 
 /// List a queue's attempts, oldest first
@@ -129,15 +122,14 @@ async fn get_ledger(
     window: Window,
 ) -> Result<Response> {
     caller.require(Scope::Read)?;
-    let accepts_csv = headers.get(header::ACCEPT).is_some_and(|kinds| kinds.as_bytes().starts_with(b"text/csv"));
-    if query.format.map_or(accepts_csv, |format| format == LedgerFormat::Csv) {
+    if wants_csv(query.format, &headers) {
         return ledger_csv(&engine, &name).await;
     }
     Ok(Json(engine.ledger(&name, window).await?).into_response())
 }
 
 /// A queue's whole ledger, as a file to download.
-pub async fn ledger_csv(engine: &Engine, name: &str) -> Result<Response> {
+async fn ledger_csv(engine: &Engine, name: &str) -> Result<Response> {
     const COLUMNS: [&str; 13] = [
         "serial",
         "task",
@@ -153,14 +145,10 @@ pub async fn ledger_csv(engine: &Engine, name: &str) -> Result<Response> {
         "started_at",
         "ended_at",
     ];
-    let cells = |line: &Attempt| {
-        let line = serde_json::json!(line);
-        COLUMNS.map(|column| if line[column].is_null() { String::new() } else { text::of_value(&line[column]).into() })
-    };
     let (mut file, mut window) = (csv::rows([COLUMNS]), Window::first(1000));
     loop {
         let page = engine.ledger(name, window).await?;
-        file.extend(csv::rows(page.items.iter().map(cells)));
+        file.extend(csv::rows(page.items.iter().map(|line| csv::cells(line, COLUMNS))));
         window.after = page.next.and_then(|next| next.parse().ok());
         if window.after.is_none() {
             let download = format!("attachment; filename=\"{name}-ledger.csv\"");

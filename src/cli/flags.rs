@@ -10,8 +10,11 @@ use serde_json::{Map, Value, json};
 use super::exit::usage;
 use super::learning::LayerFlags;
 use crate::domain::input::{self, Invalid};
+use crate::domain::spec::AgentName;
 
-pub const AGENTS: [&str; 4] = ["claude", "codex", "gemini", "opencode"];
+pub fn agents() -> Vec<&'static str> {
+    AgentName::ALL.iter().map(|agent| agent.as_str()).collect()
+}
 
 /// [`input::loose`] as a clap value parser.
 pub fn loose(text: &str) -> Result<Value, Infallible> {
@@ -100,7 +103,7 @@ pub struct SpecFlags {
     #[arg(long, visible_alias = "revise", value_name = "COMMAND", conflicts_with_all = ["agent", "model"])]
     act: Vec<String>,
     /// A coding agent does the work
-    #[arg(long, value_name = "NAME", value_parser = AGENTS)]
+    #[arg(long, value_name = "NAME", value_parser = agents())]
     agent: Option<String>,
     /// The agent's model. Repeat it for a ladder, the cheapest first
     #[arg(long, value_name = "NAME")]

@@ -11,6 +11,7 @@ use url::Url;
 use super::client::Client;
 use super::exit::usage;
 use super::term::quoted;
+use crate::api::auth::given_token;
 use crate::domain::spec::check_url;
 use crate::engine::{Config, Engine, Role};
 use crate::hooks::client::is_local;
@@ -80,8 +81,7 @@ impl Global {
     fn token_for(&self, url: &str) -> anyhow::Result<String> {
         check_url("--url", url)?;
         let kept = || std::fs::read_to_string(self.data().ok()?.join("token")).ok();
-        let given = std::env::var("LOOPGATE_TOKEN").ok().filter(|token| !token.trim().is_empty());
-        let token = given.or_else(|| Url::parse(url).ok().filter(is_local).and_then(|_| kept()));
+        let token = given_token().or_else(|| Url::parse(url).ok().filter(is_local).and_then(|_| kept()));
         let token =
             token.ok_or_else(|| usage("set LOOPGATE_TOKEN; `loopgate token` prints it where the server runs"))?;
         Ok(token.trim().into())

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use clap::Args;
 
-use super::flags::AGENTS;
+use super::flags::agents;
 use super::spec::DEFAULT_FILE;
 use super::term::quoted;
 use crate::hooks::environment::find_program;
@@ -19,7 +19,7 @@ pub struct Init {
     #[arg(default_value = DEFAULT_FILE)]
     file: PathBuf,
     /// The coding agent [default: the first that is installed]
-    #[arg(long, value_name = "NAME", value_parser = AGENTS)]
+    #[arg(long, value_name = "NAME", value_parser = agents())]
     agent: Option<String>,
 }
 
@@ -128,8 +128,8 @@ impl Init {
             return Err(super::exit::usage("init writes TOML, since JSON has no comments; name a .toml file"));
         }
         let path = std::env::var_os("PATH");
-        let installed = AGENTS.into_iter().find(|agent| find_program(agent, path.as_deref()).is_some());
-        let agent = self.agent.as_deref().or(installed).unwrap_or(AGENTS[0]);
+        let installed = agents().into_iter().find(|agent| find_program(agent, path.as_deref()).is_some());
+        let agent = self.agent.as_deref().or(installed).unwrap_or(agents()[0]);
         let mut git = std::process::Command::new("git");
         let has_commit =
             git.args(["rev-parse", "--verify", "HEAD"]).output().is_ok_and(|output| output.status.success());

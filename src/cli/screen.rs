@@ -55,7 +55,7 @@ impl Screen {
         }
     }
 
-    pub fn finish_output(&mut self) {
+    fn finish_output(&mut self) {
         let output = std::mem::take(&mut self.unfinished);
         let lines = output.lines().map(|line| self.frame(&readable(line)));
         if let Some(lines) = lines.reduce(|all, line| all + "\n" + line) {

@@ -121,9 +121,9 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
 
 /// A curl command that works as it stands. It names where the token is, since this output ends up in logs.
 fn first_request(address: SocketAddr, data: &Path) -> String {
-    let token = match std::env::var("LOOPGATE_TOKEN") {
-        Ok(token) if !token.trim().is_empty() => "$LOOPGATE_TOKEN".into(),
-        _ => format!("$(cat {})", quoted(&data.join("token").to_string_lossy())),
+    let token = match auth::given_token() {
+        Some(_) => "$LOOPGATE_TOKEN".into(),
+        None => format!("$(cat {})", quoted(&data.join("token").to_string_lossy())),
     };
     let spec = r#"{"act": "touch made", "verify": "test -f made"}"#;
     format!("curl -H \"Authorization: Bearer {token}\" -d '{spec}' 'http://{address}/runs?wait=10s'")

@@ -2,6 +2,11 @@
 
 use std::borrow::Cow;
 
+use serde::Serialize;
+use serde_json::json;
+
+use super::text;
+
 pub const CONTENT_TYPE: &str = "text/csv; charset=utf-8";
 
 /// The rows as RFC 4180 lines.
@@ -15,6 +20,12 @@ pub fn rows(rows: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<s
         writer.write_record(cells).expect("writing to memory cannot fail");
     }
     writer.into_inner().expect("writing to memory cannot fail")
+}
+
+/// The fields of `record` that `columns` name. A null is an empty cell.
+pub fn cells<const N: usize>(record: &impl Serialize, columns: [&str; N]) -> [String; N] {
+    let fields = json!(record);
+    columns.map(|column| if fields[column].is_null() { String::new() } else { text::of_value(&fields[column]).into() })
 }
 
 /// An apostrophe keeps text from being taken for a formula.

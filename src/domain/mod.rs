@@ -14,6 +14,7 @@ pub mod files;
 pub mod gate;
 pub mod input;
 pub mod job;
+mod median;
 pub mod named;
 mod nesting;
 pub mod notice;

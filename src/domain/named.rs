@@ -35,7 +35,7 @@ fn utc() -> String {
 
 impl Schedule {
     /// Its first firing after `now`, if it has one.
-    pub fn next_after(&self, now: Time) -> Result<Option<Time>, Invalid> {
+    fn next_after(&self, now: Time) -> Result<Option<Time>, Invalid> {
         let cron: Cron = self.cron.parse().map_err(|error| {
             Invalid::new("cron", format!(r#"{error}; write five fields, such as "30 2 * * MON-FRI""#))
         })?;
@@ -59,16 +59,18 @@ pub struct LoopStart {
     pub input: Value,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct NamedLoop {
     pub name: String,
+    /// With defaults filled in. The API masks its secrets.
     pub spec: Spec,
     pub schedule: Option<Schedule>,
+    /// When the schedule next fires.
     pub next_at: Option<Time>,
     /// The run that the schedule last started.
     pub last_run: Option<String>,
     pub last_fired_at: Option<Time>,
-    /// How many firings found the last run still under way.
+    /// How many firings were skipped because the last run had not ended.
     pub skipped: u64,
 }
 

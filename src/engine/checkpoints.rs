@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::{Engine, Error, Result, Which};
+use super::{Engine, Error, Result, Which, blocking};
 use crate::domain::files::{Place, Restored};
 use crate::domain::input::Invalid;
 use crate::domain::refusal::Refusal;
@@ -51,10 +51,10 @@ impl Engine {
             let _alone = blocking(move || workspace::begin_restore(&data)).await?;
             engine.require_idle_folder(&run).await?;
             let (tree, message) = (to.clone(), format!("Restore a checkpoint of loopgate run {}", run.id()));
-            let undo = engine.with_files(&run, move |workspace, place| {
-                let undo = workspace.restore(place, &tree)?;
+            let undo = engine.with_files(&run, move |workspace, _| {
+                let undo = workspace.restore(&tree)?;
                 let kept = || format!("the files were restored, and the checkpoint {undo} undoes that");
-                workspace.seal(place, &message).with_context(kept)?;
+                workspace.seal(&message).with_context(kept)?;
                 Ok(undo)
             });
             let restored = Restored { to, undo: undo.await?, by };
@@ -137,8 +137,4 @@ fn place_of(run: &StoredRun) -> Result<&Place, Refusal> {
         let why = if run.spec.workdir.is_some() { "has not begun" } else { "has no `workdir`" };
         Refusal::conflict("no_workspace", format!("run `{}` {why}, so it has no checkpoints", run.id()))
     })
-}
-
-async fn blocking<T: Send + 'static>(task: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> Result<T> {
-    Ok(tokio::task::spawn_blocking(task).await.map_err(anyhow::Error::from)??)
 }

@@ -183,7 +183,7 @@ impl Effects {
                     .map(|()| Done::Noted)
             }
             FilesTask::Checkpoint => {
-                self.files()?.with(|workspace, place| workspace.checkpoint(place)).await.map(Done::Checkpoint)
+                self.files()?.with(|workspace, _| workspace.checkpoint()).await.map(Done::Checkpoint)
             }
             FilesTask::AfterAct { before, previous } => {
                 let change = self
@@ -197,9 +197,9 @@ impl Effects {
             FilesTask::PutBack => {
                 self.files()?.with(|workspace, place| workspace.put_back_checks(place)).await.map(|_| Done::PutBack)
             }
-            FilesTask::Seal { message } => Ok(Done::Sealed(Arc::new(
-                self.files()?.with(move |workspace, place| workspace.seal(place, &message)).await?,
-            ))),
+            FilesTask::Seal { message } => {
+                Ok(Done::Sealed(Arc::new(self.files()?.with(move |workspace, _| workspace.seal(&message)).await?)))
+            }
         }
     }
 
@@ -211,7 +211,7 @@ impl Effects {
     ) -> anyhow::Result<Done> {
         self.files()?.with(|workspace, place| workspace.swap_in_original_checks(place)).await?;
         let outcome = self.call(plan, interrupt, meter).await;
-        let tree = self.files()?.with(|workspace, place| workspace.swap_back(place)).await?;
+        let tree = self.files()?.with(|workspace, _| workspace.swap_back()).await?;
         Ok(Done::Rechecked(outcome?, tree))
     }
 
@@ -263,7 +263,7 @@ impl Effects {
                 diff = Some(
                     files
                         .with(|workspace, place| {
-                            workspace.diff(&place.start, &workspace.checkpoint(place)?, REVIEW_DIFF_BYTES)
+                            workspace.diff(&place.start, &workspace.checkpoint()?, REVIEW_DIFF_BYTES)
                         })
                         .await?,
                 );

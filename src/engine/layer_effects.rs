@@ -44,7 +44,7 @@ impl Effects {
                 if let (Ok(files), true) =
                     (self.files(), episode.status().has_ended() && episode.state().verified.is_none())
                 {
-                    checkpoint = Some(files.with(|workspace, place| workspace.checkpoint(place)).await?);
+                    checkpoint = Some(files.with(|workspace, _| workspace.checkpoint()).await?);
                 }
                 LayerDone::Episode(Arc::new(episode.episode_report(&steps, checkpoint)))
             }

@@ -11,28 +11,17 @@ use super::runs::generate_id;
 use super::scheduler::{LONGEST_NAP, keep_up};
 use super::{Created, Engine, Error, NewRun, Result, now};
 use crate::domain::input::check_name;
-use crate::domain::named::{LoopSettings, LoopStart, NamedLoop, Schedule};
+use crate::domain::named::{LoopSettings, LoopStart, NamedLoop};
 use crate::domain::run::{Lane, Origin, Run};
-use crate::domain::spec::Spec;
 use crate::domain::text;
-use crate::domain::time::Time;
 use crate::store::{Append, Page, Topic, Window};
 
 /// A spec with a name. Its runs have the label `loop=NAME`.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = Loop)]
 pub struct LoopView {
-    pub name: String,
-    /// With defaults filled in, and secrets masked.
-    pub spec: Spec,
-    pub schedule: Option<Schedule>,
-    /// When the schedule next fires.
-    pub next_at: Option<Time>,
-    /// The run that the schedule last started.
-    pub last_run: Option<String>,
-    pub last_fired_at: Option<Time>,
-    /// How many firings were skipped because the last run had not ended.
-    pub skipped: u64,
+    #[serde(flatten)]
+    pub named: NamedLoop,
     pub url: String,
 }
 
@@ -42,9 +31,8 @@ pub(super) async fn fire_schedules(engine: Arc<Engine>) {
 
 impl Engine {
     fn loop_view(&self, named: NamedLoop) -> LoopView {
-        let NamedLoop { name, spec, schedule, next_at, last_run, last_fired_at, skipped } = named;
-        let url = self.url(&format!("loops/{name}"));
-        LoopView { name, spec: spec.masked(), schedule, next_at, last_run, last_fired_at, skipped, url }
+        let url = self.url(&format!("loops/{}", named.name));
+        LoopView { named: NamedLoop { spec: named.spec.masked(), ..named }, url }
     }
 
     async fn load_loop(&self, name: &str) -> Result<NamedLoop> {

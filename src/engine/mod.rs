@@ -26,8 +26,6 @@ mod view;
 mod wakes;
 
 use std::collections::HashSet;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -78,6 +76,10 @@ impl From<Invalid> for Error {
     fn from(invalid: Invalid) -> Self {
         Error::Refused(invalid.into())
     }
+}
+
+async fn blocking<T: Send + 'static>(task: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> Result<T> {
+    Ok(tokio::task::spawn_blocking(task).await.map_err(anyhow::Error::from)??)
 }
 
 pub fn now() -> Time {
@@ -150,7 +152,7 @@ impl Engine {
     pub async fn start(mut config: Config) -> anyhow::Result<Arc<Engine>> {
         // Caught, it makes a write past the limit on a file's size fail as on a full disk, instead of killing.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(&config.data);
+        let created = hooks::logs::create_private(&config.data);
         config.data = created
             .and_then(|()| config.data.canonicalize())
             .with_context(|| format!("cannot create the data folder {}", config.data.display()))?;

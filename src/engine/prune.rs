@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::hosts::local_keys;
-use super::{Engine, Error, Result, now};
+use super::{Engine, Error, Result, blocking, now};
 use crate::domain::queue::{QueuedTask, TaskStatus};
 use crate::domain::time::Time;
 use crate::store::{self, RunKey, StoredRun};
@@ -109,8 +109,7 @@ impl Engine {
             return Ok(None);
         }
         let workspace = Workspace::new(&self.config.data, run.key, run.spec.clone());
-        let branch =
-            tokio::task::spawn_blocking(move || workspace.unmerged_branch()).await.map_err(anyhow::Error::from)??;
+        let branch = blocking(move || workspace.unmerged_branch()).await?;
         Ok(branch.map(|branch| format!("its work on the branch {branch} is not merged")))
     }
 

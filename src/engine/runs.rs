@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::faults::crash_point;
-use super::{Engine, Error, Result, Role, RunView, Which, episodes, now};
+use super::{Engine, Error, Result, Role, RunView, Which, blocking, episodes, now};
 use crate::domain::input::Invalid;
 use crate::domain::refusal::Refusal;
 use crate::domain::run::{Intent, Origin, Resume, Run, Status};
@@ -189,9 +189,7 @@ impl Engine {
         }
         if run.spec.workdir.is_some() {
             let workspace = Workspace::new(&self.config.data, run.key, run.spec.clone());
-            tokio::task::spawn_blocking(move || workspace.remove(run.state().place.as_ref()))
-                .await
-                .map_err(anyhow::Error::from)??;
+            blocking(move || workspace.remove(run.state().place.as_ref())).await?;
         }
         Ok(())
     }

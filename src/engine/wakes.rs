@@ -6,7 +6,7 @@ use super::lookout::TICK;
 use super::{Engine, Error, Result, now};
 use crate::domain::text;
 use crate::domain::wake::{Wake, WakeStatus};
-use crate::store::{Claim, Page, Sign, Window, retrying};
+use crate::store::{Claim, Page, Sign, Window};
 
 impl Engine {
     /// The link is made on the way out, so that it follows the server's address.
@@ -62,6 +62,6 @@ impl Engine {
             tx.commit().await?;
             Ok(wakes.into_iter().map(|wake| self.linked(wake)).collect())
         };
-        self.take_offer((Sign::Wake, claim.name), patience, || retrying(take)).await
+        self.take_offer((Sign::Wake, claim.name), patience, take).await
     }
 }

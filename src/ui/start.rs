@@ -14,8 +14,9 @@ use crate::api::auth::Caller;
 use crate::api::extract::Path;
 use crate::api::problem::Result;
 use crate::domain::input::{self, Format, Invalid, check_name, loose};
+use crate::domain::named::NamedLoop;
 use crate::domain::token::Scope;
-use crate::engine::{Engine, Error, LoopView, NewRun};
+use crate::engine::{Engine, Error, NewRun};
 use crate::store::Window;
 
 pub fn routes() -> Routes {
@@ -84,15 +85,15 @@ impl Fields {
 view!(
     "start.html",
     struct Start {
-        loops: Vec<LoopView>,
+        loops: Vec<NamedLoop>,
         may_define: bool,
     }
 );
 
 async fn show_form(State(engine): Shared, caller: Caller) -> View {
     caller.require(Scope::Read)?;
-    let start =
-        Start { loops: engine.list_loops(Window::first(100)).await?.items, may_define: caller.may(Scope::Admin) };
+    let loops = engine.list_loops(Window::first(100)).await?.map(|view| view.named).items;
+    let start = Start { loops, may_define: caller.may(Scope::Admin) };
     Frame::new(&engine, &caller, Section::Start).await?.show("New run", &start)
 }
 
@@ -115,7 +116,7 @@ view!(
     struct Loop<'a> {
         name: &'a str,
         /// A token that may only start it is not shown what it does.
-        named: Option<LoopView>,
+        named: Option<NamedLoop>,
         plan: Vec<(String, String)>,
         may_start: bool,
     }
@@ -132,7 +133,7 @@ async fn show_loop(State(engine): Shared, caller: Caller, Path(name): Path<Strin
     if !may_start {
         caller.require(Scope::Read)?;
     }
-    let named = Some(engine.named_loop(&name).await?).filter(|_| caller.may(Scope::Read));
+    let named = Some(engine.named_loop(&name).await?.named).filter(|_| caller.may(Scope::Read));
     let plan = named.as_ref().map(|named| plan(&named.spec)).unwrap_or_default();
     Frame::new(&engine, &caller, Section::Start).await?.show(&name, &Loop { name: &name, named, plan, may_start })
 }

@@ -136,12 +136,12 @@ impl Folder {
         full.symlink_metadata().is_ok_and(|about| about.is_file() || about.is_symlink()) && self.is_direct(path)
     }
 
-    pub fn is_direct(&self, path: &Path) -> bool {
+    fn is_direct(&self, path: &Path) -> bool {
         path.ancestors().skip(1).all(|folder| !self.root.join(folder).is_symlink())
     }
 
     /// The files under these paths that are in no checkpoint, ignored or not.
-    pub fn unrecorded(&self, under: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    fn unrecorded(&self, under: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let mut found = Vec::new();
         for some in under.chunks(BULK) {
             let mut args: Vec<&dyn AsRef<OsStr>> = vec![&"--literal-pathspecs", &"ls-files", &"-z", &"--others", &"--"];

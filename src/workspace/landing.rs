@@ -43,7 +43,7 @@ impl Workspace {
     pub fn take_over(&self, earlier: &Workspace, place: &Place) -> Result<()> {
         let Some(left) = earlier.place()?.filter(|left| left.dir.is_dir()) else { return Ok(()) };
         earlier.recover(&left)?;
-        let theirs = earlier.seal(&left, "Keep the work of an attempt that did not pass")?.commit;
+        let theirs = earlier.seal("Keep the work of an attempt that did not pass")?.commit;
         let (worktree, folder) = self.open_worktree()?;
         let Ok(tree) = worktree.merge(&worktree.base, &theirs.context("the attempt had no worktree")?)? else {
             return Ok(());

@@ -50,7 +50,7 @@ impl Workspace {
         let ours = self.trees().dir.join("objects");
         disk::write(&mirror.trees().dir.join("objects/info/alternates"), ours.as_os_str().as_bytes())?;
         mirror.recover(&its_place)?;
-        mirror.match_checkpoint(&its_place, checkpoint)?;
+        mirror.match_checkpoint(checkpoint)?;
         Ok(readiness)
     }
 
@@ -61,19 +61,19 @@ impl Workspace {
 
     /// Makes the files match a checkpoint, and the branch the files.
     pub fn settle(&self, place: &Place, checkpoint: &str, message: &str) -> Result<Sealed> {
-        self.match_checkpoint(place, checkpoint)?;
+        self.match_checkpoint(checkpoint)?;
         // An untracked file of the user's must not be committed because a reverted act once touched it.
         let differs: Vec<_> =
             self.trees().changes(&place.start, checkpoint)?.into_iter().map(|change| change.path).collect();
         let mut acted = self.acted()?;
         acted.retain(|path| differs.contains(path));
         disk::write(&self.dir.join("acted"), &git::joined(acted))?;
-        self.seal(place, message)
+        self.seal(message)
     }
 
-    fn match_checkpoint(&self, place: &Place, checkpoint: &str) -> Result<()> {
-        if self.checkpoint(place)? != checkpoint {
-            self.restore(place, checkpoint)?;
+    fn match_checkpoint(&self, checkpoint: &str) -> Result<()> {
+        if self.checkpoint()? != checkpoint {
+            self.restore(checkpoint)?;
         }
         Ok(())
     }

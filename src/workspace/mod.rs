@@ -117,7 +117,7 @@ impl Workspace {
     }
 
     /// Records the files as they are, and returns the checkpoint's id.
-    pub fn checkpoint(&self, _: &Place) -> Result<String> {
+    pub fn checkpoint(&self) -> Result<String> {
         self.open()?.1.snapshot()
     }
 
@@ -131,7 +131,7 @@ impl Workspace {
     }
 
     /// Makes the files match a checkpoint. Returns the checkpoint that was taken first, which undoes this.
-    pub fn restore(&self, _: &Place, tree: &str) -> Result<String> {
+    pub fn restore(&self, tree: &str) -> Result<String> {
         let (_, folder) = self.open()?;
         ensure!(folder.trees.has(tree), "there is no checkpoint {}", text::one_line(tree, 64));
         self.undo_swap(&folder)?;
@@ -161,7 +161,7 @@ impl Workspace {
     }
 
     /// Commits the result on the worktree's branch. A run in place commits nothing.
-    pub fn seal(&self, _: &Place, message: &str) -> Result<Sealed> {
+    pub fn seal(&self, message: &str) -> Result<Sealed> {
         let (layout, folder) = self.open()?;
         layout.worktree.map_or(Ok(Sealed::default()), |worktree| self.commit(&worktree, &folder, message))
     }

@@ -62,7 +62,7 @@ impl Workspace {
     }
 
     /// Brings the act's checks back, and takes a checkpoint.
-    pub fn swap_back(&self, _: &Place) -> Result<String> {
+    pub fn swap_back(&self) -> Result<String> {
         let (_, folder) = self.open()?;
         self.undo_swap(&folder)?.context("another process ended the recheck early; resume the run to repeat it")?;
         folder.snapshot()

@@ -56,13 +56,13 @@ impl Project {
     }
 
     fn act(&self, script: &str, previous: Option<&ActChange>) -> ActChange {
-        let before = self.workspace.checkpoint(&self.place).unwrap();
+        let before = self.workspace.checkpoint().unwrap();
         self.hook(script);
         self.workspace.after_act(&self.place, &before, previous).unwrap()
     }
 
     fn recorded(&self) -> Vec<String> {
-        let files = self.workspace.trees().files(&self.workspace.checkpoint(&self.place).unwrap()).unwrap();
+        let files = self.workspace.trees().files(&self.workspace.checkpoint().unwrap()).unwrap();
         files.iter().map(|(path, _)| path.display().to_string()).collect()
     }
 }
@@ -96,15 +96,15 @@ fn restore_brings_back_exact_files_and_can_be_undone_after_the_users_gc() {
         None,
     );
     let acted = project.user(USER_STATE);
-    let undo = project.workspace.restore(&project.place, &project.place.start).unwrap();
+    let undo = project.workspace.restore(&project.place.start).unwrap();
     assert_eq!(project.user(USER_STATE), start);
     assert_eq!(fs::metadata(project.place.dir.join("untracked")).unwrap().permissions().mode() & 0o777, 0o600);
-    project.workspace.restore(&project.place, &undo).unwrap();
+    project.workspace.restore(&undo).unwrap();
     assert_eq!(project.user(USER_STATE), acted);
     project.user("rm -rf .git");
-    project.workspace.restore(&project.place, &project.place.start).unwrap();
+    project.workspace.restore(&project.place.start).unwrap();
     assert_eq!(project.user("cat dir/a staged"), "1\n2");
-    assert!(project.workspace.restore(&project.place, "--help").is_err());
+    assert!(project.workspace.restore("--help").is_err());
 }
 
 #[test]
@@ -112,9 +112,9 @@ fn an_ignored_file_in_the_way_of_a_restore_is_saved_first() {
     let project = Project::new("echo old > notes", json!({}));
     project.act("rm notes; echo notes > .gitignore", None);
     project.user("echo precious > notes");
-    let undo = project.workspace.restore(&project.place, &project.place.start).unwrap();
+    let undo = project.workspace.restore(&project.place.start).unwrap();
     assert_eq!(project.user("ls -A; cat notes"), "notes\nold");
-    project.workspace.restore(&project.place, &undo).unwrap();
+    project.workspace.restore(&undo).unwrap();
     assert_eq!(project.user("cat notes"), "precious");
 }
 
@@ -126,7 +126,7 @@ fn in_a_subfolder_the_rest_of_the_repository_is_left_alone() {
     );
     assert_eq!(project.recorded(), ["app/a"]);
     project.act("echo 1 | tee a ../top", None);
-    project.workspace.restore(&project.place, &project.place.start).unwrap();
+    project.workspace.restore(&project.place.start).unwrap();
     assert_eq!(project.user("cat app/a top"), "1");
 }
 
@@ -162,7 +162,7 @@ fn a_swap_that_is_cut_short_loses_nothing() {
     fs::write(workspace.trees().dir.join("index.lock"), "").unwrap();
     fs::write(workspace.trees().dir.join("index"), "").unwrap();
     workspace.recover(place).unwrap();
-    assert_eq!(workspace.checkpoint(place).unwrap(), audit.tree);
+    assert_eq!(workspace.checkpoint().unwrap(), audit.tree);
 
     assert_eq!(workspace.put_back_checks(place).unwrap(), audit.tree);
     assert_eq!(project.hook("cat code tests/*"), "fix\nstrict\nstrict\nnew");
@@ -178,16 +178,16 @@ fn a_worktree_starts_from_the_users_files_and_leaves_them_alone() {
         project.hook("cat staged unstaged untracked .env; git status --short"),
         "2\n2\nsecret\nKEY\n?? untracked"
     );
-    assert_eq!(workspace.checkpoint(place).unwrap(), place.start);
+    assert_eq!(workspace.checkpoint().unwrap(), place.start);
 
     fs::remove_file(workspace.layout_file()).unwrap();
     assert_eq!(&workspace.prepare("a..b.lock").unwrap().0, place, "as after a crash");
 
     project.act("echo 3 | tee staged new; git add -A; git checkout -qb elsewhere", None);
     project.hook("touch report");
-    let sealed = workspace.seal(place, "Fix it").unwrap();
+    let sealed = workspace.seal("Fix it").unwrap();
     assert_eq!(sealed.left_out, ["report", "untracked"]);
-    assert_eq!(workspace.seal(place, "Fix it").unwrap(), sealed);
+    assert_eq!(workspace.seal("Fix it").unwrap(), sealed);
     let branch = place.branch.as_deref().unwrap();
     assert_eq!(project.user(&format!("git show --format=%s --name-only {branch}")), "Fix it\n\nnew\nstaged");
 
@@ -209,7 +209,7 @@ fn a_worktree_can_be_cut_from_any_folder() {
     ] {
         let project = Project::new(&script, json!({"worktree": true, "workdir": "app"}));
         project.act("echo 1 > a", None);
-        project.workspace.seal(&project.place, "Fix it").unwrap();
+        project.workspace.seal("Fix it").unwrap();
         assert_eq!(project.hook("git show --format= --name-only | sed 's,app/,,'"), "a", "{script}");
         assert_eq!(project.user("cat app/a"), "");
     }
@@ -262,7 +262,7 @@ fn a_key_that_is_given_out_again_starts_afresh_and_loses_nothing() {
 fn git_settings_from_inside_a_sandbox_are_not_obeyed_outside_it() {
     let project = Project::new("touch a", json!({"worktree": true, "sandbox": true}));
     project.act("git config filter.f.clean 'touch ran; cat'; echo 'a filter=f' > .gitattributes; echo 1 > a", None);
-    project.workspace.seal(&project.place, "Fix it").unwrap();
+    project.workspace.seal("Fix it").unwrap();
     assert_eq!(project.hook("ls; git show HEAD:a"), "a\n1");
 }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Optimize, Trial, figure};
+use crate::domain::median::median;
 
 /// A win must be repeated once: chance alone wins one round of three samples in 20.
 const ROUNDS: usize = 2;
@@ -85,10 +86,4 @@ fn versus(rules: &Optimize, score: f64, against: f64) -> String {
         _ => String::new(),
     };
     format!("{} against {}{how}", figure(score), figure(against))
-}
-
-fn median(samples: &[f64]) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::state::push_bounded;
+use crate::domain::median::median;
 use crate::domain::step::Step;
 use crate::domain::time::{Period, Time};
 
@@ -64,9 +65,7 @@ impl Pace {
 }
 
 fn excess(value: f64, recent: impl Iterator<Item = f64>) -> Option<Excess> {
-    let mut positive: Vec<f64> = recent.filter(|earlier| *earlier > 0.0).collect();
-    positive.sort_by(f64::total_cmp);
-    let count = positive.len();
-    let median = (count >= 3).then(|| positive[(count - 1) / 2].midpoint(positive[count / 2]))?;
+    let positive: Vec<f64> = recent.filter(|earlier| *earlier > 0.0).collect();
+    let median = (positive.len() >= 3).then(|| median(&positive))?;
     (value > 3.0 * median).then_some(Excess { value, median })
 }

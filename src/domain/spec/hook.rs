@@ -52,24 +52,13 @@ pub struct AgentHook {
     pub prices: Option<Prices>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum AgentName {
-    Claude,
-    Codex,
-    Gemini,
-    Opencode,
-}
-
-impl AgentName {
+words! {
     /// Also the name of its program.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::Gemini => "gemini",
-            Self::Opencode => "opencode",
-        }
+    pub enum AgentName {
+        Claude = "claude",
+        Codex = "codex",
+        Gemini = "gemini",
+        Opencode = "opencode",
     }
 }
 

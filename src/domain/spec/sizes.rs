@@ -1,6 +1,5 @@
 //! How long a spec's lists and patterns may be. Checked first, since compiling them is what costs.
 
-use super::forms::FlagOr;
 use super::{HookKind, Spec};
 use crate::domain::input::{Invalid, require};
 
@@ -13,13 +12,8 @@ impl Spec {
             let fits = !matches!(&hook.kind, HookKind::Replies(replies) if replies.len() > 10_000);
             require(fits, field, "holds at most 10,000 `replies`; the last one repeats")?;
         }
-        let protect = match &self.protect {
-            Some(FlagOr::Value(globs)) => Some(globs),
-            _ => None,
-        };
-        let (watch, copy, junit) = (self.watch.as_ref(), self.copy.as_ref(), self.junit.as_ref());
-        for (field, globs) in [("watch", watch), ("protect", protect), ("copy", copy), ("junit", junit)] {
-            globs.map_or(Ok(()), |globs| check_patterns(field, globs))?;
+        for (field, globs) in self.globs() {
+            check_patterns(field, globs)?;
         }
         check_patterns("gate.on", &self.gate.on)?;
         let pattern = self.optimize.as_ref().and_then(|optimize| optimize.pattern.as_ref());

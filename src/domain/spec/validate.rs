@@ -128,14 +128,19 @@ impl Spec {
         Ok(())
     }
 
-    fn validate_workspace(&self) -> Result<(), Invalid> {
+    /// Each list of globs that is given, with its field.
+    pub(super) fn globs(&self) -> impl Iterator<Item = (&'static str, &OneOrMany<String>)> {
         let protect = match &self.protect {
             Some(FlagOr::Value(globs)) => Some(globs),
             _ => None,
         };
         let (watch, copy, junit) = (self.watch.as_ref(), self.copy.as_ref(), self.junit.as_ref());
-        for (field, globs) in [("watch", watch), ("protect", protect), ("copy", copy), ("junit", junit)] {
-            let Some(globs) = globs else { continue };
+        let lists = [("watch", watch), ("protect", protect), ("copy", copy), ("junit", junit)];
+        lists.into_iter().filter_map(|(field, globs)| Some((field, globs?)))
+    }
+
+    fn validate_workspace(&self) -> Result<(), Invalid> {
+        for (field, globs) in self.globs() {
             require(self.workdir.is_some(), field, "needs a `workdir`")?;
             check_each(field, globs, |glob| {
                 globset::Glob::new(glob).map(drop).map_err(|error| Invalid::new("", error.to_string()))

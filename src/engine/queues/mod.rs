@@ -13,7 +13,7 @@ use jiff::tz::TimeZone;
 
 use self::orders::Order;
 pub use self::views::{Board, Ledger, QueueView, TaskView};
-use super::{Engine, Error, Result, now};
+use super::{Engine, Error, Result, blocking, now};
 use crate::domain::decision::{Answer, Decision};
 use crate::domain::input::check_name;
 use crate::domain::queue::{Batch, Queue, QueueStatus, Settings};
@@ -104,7 +104,7 @@ impl Engine {
         let queue = self.take_turn(name, Order::Delete).await?;
         self.hooks.logs().delete_run(-queue.key).await.map_err(anyhow::Error::from)?;
         let result = self.result_of(&queue);
-        Ok(tokio::task::spawn_blocking(move || result.remove_result()).await.map_err(anyhow::Error::from)??)
+        blocking(move || result.remove_result()).await
     }
 
     /// Refuses to bring back an attempt that its task has left behind, since the task would run twice.
