@@ -10,6 +10,7 @@ pub mod extract;
 mod health;
 mod learning;
 mod loops;
+mod parameters;
 pub mod problem;
 pub mod queues;
 mod recipients;
@@ -34,6 +35,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::SwaggerUi;
 
 use self::auth::{Access, Caller};
+use self::parameters::Parameters;
 use self::problem::Problem;
 use crate::engine::Engine;
 
@@ -111,7 +113,7 @@ fn fold_annotations(node: &mut Value) {
 
 /// The API for a command in this process, which can already read the data folder.
 pub fn in_process(engine: Arc<Engine>, caller: Caller) -> Router {
-    with_problems(guarded().merge(health::routes()).into()).layer(Extension(caller)).with_state(engine)
+    with_problems(strict(guarded()).merge(health::routes())).layer(Extension(caller)).with_state(engine)
 }
 
 /// The API as it is served. `page` has the web page's routes, which do their own signing in.
@@ -119,12 +121,18 @@ pub fn served(engine: Arc<Engine>, access: Arc<Access>, page: Router<Arc<Engine>
     let docs = SwaggerUi::new("/docs").config(utoipa_swagger_ui::Config::from("/openapi.json").validator_url("none"));
     let open =
         Router::from(health::routes()).route("/openapi.json", get(async || Json(document()))).merge(docs).merge(page);
-    let guarded = Router::from(guarded())
+    let guarded = strict(guarded())
         .route_layer(middleware::from_fn_with_state(Arc::default(), admission::admit))
         .route_layer(middleware::from_fn_with_state((access.clone(), engine.clone()), auth::authenticate));
     with_problems(open.merge(guarded))
         .layer(middleware::from_fn_with_state(access, auth::check_host))
         .with_state(engine)
+}
+
+/// The routes, refusing any query parameter that they do not document.
+fn strict(routes: Routes) -> Router<Arc<Engine>> {
+    let (router, document) = routes.split_for_parts();
+    router.route_layer(middleware::from_fn_with_state(Arc::new(Parameters::of(document)), parameters::refuse_unknown))
 }
 
 fn with_problems(router: Router<Arc<Engine>>) -> Router<Arc<Engine>> {

@@ -5,13 +5,17 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
+use toml_parser::lexer::TokenKind;
 
 use super::nesting;
+use super::wording::number;
 
 /// The most that an API request, a spec file or a hook's reply may hold.
 pub const MAX_BYTES: usize = 4 << 20;
 /// The deepest nesting of lists and tables that is read.
 pub const MAX_DEPTH: usize = 128;
+/// The most values in JSON, or words, marks and line ends in TOML. Once read, each takes up to a few hundred bytes.
+const MAX_ITEMS: usize = 250_000;
 
 /// Why some input was refused.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,6 +52,10 @@ impl Invalid {
 
     fn too_deep() -> Self {
         Invalid::syntax(0, format!("nested more than {MAX_DEPTH} levels deep; flatten it"))
+    }
+
+    fn too_many(items: &str) -> Self {
+        Invalid::syntax(0, format!("more than {} {items}; pass large data by reference", number(MAX_ITEMS as u64)))
     }
 
     fn syntax(at: usize, message: String) -> Self {
@@ -108,9 +116,7 @@ pub fn loose(text: &str) -> Value {
 }
 
 fn json_value(text: &str) -> Result<Value, Invalid> {
-    if nests_too_deeply(text) {
-        return Err(Invalid::too_deep());
-    }
+    check_json_size(text)?;
     from_stored(text).map_err(|error| {
         let lines: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
         Invalid::syntax(lines + error.column().saturating_sub(1), format!("not valid JSON: {error}"))
@@ -126,25 +132,34 @@ pub fn from_stored<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     deserializer.end().map(|()| value)
 }
 
-fn nests_too_deeply(json: &str) -> bool {
-    let (mut depth, mut in_string) = (0_usize, false);
+fn check_json_size(json: &str) -> Result<(), Invalid> {
+    let (mut depth, mut values, mut in_string, mut previous) = (0_usize, 1, false, b' ');
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' if in_string => _ = bytes.next(),
             b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => depth += 1,
-            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ if in_string || byte.is_ascii_whitespace() => continue,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
+        values += usize::from(matches!(previous, b'[' | b'{' | b',') && !matches!(byte, b']' | b'}'));
+        previous = byte;
         if depth > MAX_DEPTH {
-            return true;
+            return Err(Invalid::too_deep());
+        } else if values > MAX_ITEMS {
+            return Err(Invalid::too_many("values"));
         }
     }
-    false
+    Ok(())
 }
 
 fn toml_value(text: &str) -> Result<Value, Invalid> {
+    let tokens = toml_parser::Source::new(text).lex();
+    if tokens.filter(|token| !matches!(token.kind(), TokenKind::Whitespace | TokenKind::Eof)).nth(MAX_ITEMS).is_some() {
+        return Err(Invalid::too_many("words, marks and line ends"));
+    }
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         let at = error.span().map_or(0, |span| span.start);
         let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
@@ -195,6 +210,12 @@ pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Invalid> {
     })
 }
 
+/// The known name that `name` is most likely a misspelling of.
+pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |known: &&str| strsim::jaro_winkler(&name.to_lowercase(), known);
+    known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
 /// Rewords serde's messages, which quote names in backticks, for people who do not know Rust.
 fn explain(mut path: Vec<String>, message: &str) -> Invalid {
     let mut quoted = message.split('`').skip(1).step_by(2);
@@ -206,8 +227,7 @@ fn explain(mut path: Vec<String>, message: &str) -> Invalid {
         (Some(fault @ ("unknown field" | "unknown variant")), Some(name)) => {
             let what = if fault == "unknown field" { "field" } else { "value" };
             let name = super::text::head(name, 200);
-            let likeness = |known: &&str| strsim::jaro_winkler(&name.to_lowercase(), known);
-            match quoted.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+            match nearest(name, quoted) {
                 Some(nearest) => format!("unknown {what} `{name}`; did you mean `{nearest}`?"),
                 None => format!("unknown {what} `{name}`"),
             }
@@ -255,5 +275,15 @@ mod tests {
         let clean = "verify = '''\nmake\nmake test\n'''\n";
         let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
         assert_eq!(Format::Toml.read::<Value>(&saved), Format::Toml.read::<Value>(clean));
+    }
+
+    #[test]
+    fn items_are_counted_exactly_and_text_is_one() {
+        let json = |values: usize| format!(r#"[ {{"a,": "[,"}}, [ ], {{}}{}]"#, ",0".repeat(values - 5));
+        assert_eq!(check_json_size(&json(MAX_ITEMS)), Ok(()));
+        assert!(Format::Json.read::<Value>(&json(MAX_ITEMS + 1)).unwrap_err().message.contains("250,000 values"));
+        let toml = |items: usize| format!("a = '{}'{}", ", ".repeat(MAX_ITEMS), "\n".repeat(items - 3));
+        assert!(Format::Toml.read::<Value>(&toml(MAX_ITEMS)).is_ok());
+        assert!(Format::Toml.read::<Value>(&toml(MAX_ITEMS + 1)).unwrap_err().message.contains("250,000 words"));
     }
 }

@@ -64,3 +64,19 @@ fn toml_that_was_sent_wrongly_is_told_how_to_come() {
         assert!(problem.status == 400 && problem.text.contains(advice), "{problem:?}");
     }
 }
+
+#[test]
+fn a_misspelt_parameter_is_refused_with_the_right_one() {
+    let home = Home::new();
+    let server = home.serve();
+    for (path, advice) in [
+        ("/runs?limit=5&stauts=paused", "unknown parameter `stauts`; did you mean `status`?"),
+        ("/wakes?recipients=ops", "did you mean `recipient`?"),
+        ("/runs/r/diff?step=1", "`step`; this route takes none"),
+    ] {
+        let problem = server.get(path).expect(400);
+        assert!(problem["code"] == "invalid_query" && problem["detail"].to_string().contains(advice), "{problem}");
+    }
+    server.post("/runs?status=paused", json!({"verify": "true"})).expect(400);
+    assert_eq!(server.items("/runs?&%6cimit=5&"), [] as [serde_json::Value; 0]);
+}

@@ -1,0 +1,68 @@
+//! Refuses a query parameter that its route does not take, since a misspelt filter would match everything.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::Method;
+use axum::middleware::Next;
+use axum::response::Response;
+use utoipa::openapi::path::{Operation, Parameter, ParameterIn};
+use utoipa::openapi::{OpenApi, RefOr};
+
+use super::extract::bad_query;
+use super::problem::Result;
+use crate::domain::{input, text};
+
+/// The names that the OpenAPI document gives, by route and method.
+pub struct Parameters(HashMap<String, Vec<(Method, Vec<String>)>>);
+
+impl Parameters {
+    pub fn of(document: OpenApi) -> Parameters {
+        let routes = document.paths.paths.into_iter().map(|(route, item)| {
+            let operations = [
+                (Method::GET, item.get),
+                (Method::PUT, item.put),
+                (Method::POST, item.post),
+                (Method::DELETE, item.delete),
+            ];
+            (route, operations.into_iter().filter_map(|(method, it)| Some((method, query_names(it?)))).collect())
+        });
+        Parameters(routes.collect())
+    }
+
+    /// `None` for a method that the route does not take, which has an answer of its own.
+    fn taken_by(&self, request: &Request) -> Option<&[String]> {
+        let route = request.extensions().get::<MatchedPath>()?.as_str();
+        let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
+        self.0.get(route)?.iter().find(|(known, _)| known == method).map(|(_, names)| &names[..])
+    }
+}
+
+fn query_names(operation: Operation) -> Vec<String> {
+    let in_query = |parameter: RefOr<Parameter>| match parameter {
+        RefOr::T(Parameter { name, parameter_in: ParameterIn::Query, .. }) => Some(name),
+        _ => None,
+    };
+    operation.parameters.into_iter().flatten().filter_map(in_query).collect()
+}
+
+pub async fn refuse_unknown(
+    State(parameters): State<Arc<Parameters>>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    if let Some(query) = request.uri().query()
+        && let Some(known) = parameters.taken_by(&request)
+        && let Some((name, _)) =
+            url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| !known.iter().any(|known| known == name))
+    {
+        let name = text::head(&name, 200);
+        let advice = match input::nearest(name, known.iter().map(String::as_str)) {
+            Some(nearest) => format!("did you mean `{nearest}`? This route takes {}", known.join(", ")),
+            None => "this route takes none".into(),
+        };
+        return Err(bad_query(format!("unknown parameter `{name}`; {advice}")));
+    }
+    Ok(next.run(request).await)
+}
