@@ -1,6 +1,7 @@
 //! What checkpoints leave out besides what git ignores: caches, and loopgate's own outputs.
 
 use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -23,8 +24,18 @@ pub fn mark_own_output(path: &Path) {
 
 /// The marked files, and those that this process's output is redirected to.
 pub fn own_outputs() -> Vec<PathBuf> {
-    let redirected = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|fd| std::fs::read_link(fd).ok());
+    let redirected = [rustix::stdio::stdout(), rustix::stdio::stderr()].into_iter().filter_map(path_behind);
     redirected.chain(OWN_OUTPUTS.lock().iter().cloned()).collect()
+}
+
+#[cfg(not(target_os = "macos"))]
+fn path_behind(descriptor: BorrowedFd) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&descriptor))).ok()
+}
+
+#[cfg(target_os = "macos")]
+fn path_behind(descriptor: BorrowedFd) -> Option<PathBuf> {
+    rustix::fs::getpath(descriptor).ok().map(|path| super::git::path(path.as_bytes()))
 }
 
 /// The absolute path, with links resolved as far as it exists.

@@ -24,6 +24,27 @@ pub const REPOSITORY_VARIABLES: [&str; 7] = [
     "GIT_PREFIX",
 ];
 
+/// Variables that would change what a path matches, or how a diff is written.
+const MANNER_VARIABLES: [&str; 5] =
+    ["GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS", "GIT_DIFF_OPTS"];
+
+/// These outrank the user's own settings.
+const SETTINGS: [&str; 10] = [
+    "core.hooksPath=/dev/null",
+    // Since git 2.54 a hook can be given in the settings too.
+    "hook.reference-transaction.enabled=false",
+    "hook.post-index-change.enabled=false",
+    "core.fsmonitor=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    // git would overlook what an act changes.
+    "core.ignoreStat=false",
+    // A worktree has a submodule's files, but not its repository.
+    "submodule.recurse=false",
+    "i18n.commitEncoding=UTF-8",
+    "i18n.logOutputEncoding=UTF-8",
+];
+
 /// git in one folder. It runs none of the repository's hooks and starts nothing in the background.
 #[derive(Clone)]
 pub struct Git {
@@ -35,8 +56,7 @@ pub struct Git {
 
 impl Git {
     pub fn at(dir: &Path) -> Git {
-        let settings = vec!["core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false"];
-        Git { dir: dir.into(), env: Vec::new(), settings, lock: None }
+        Git { dir: dir.into(), env: Vec::new(), settings: SETTINGS.into(), lock: None }
     }
 
     pub fn env(mut self, name: &'static str, value: impl AsRef<OsStr>) -> Git {
@@ -54,6 +74,12 @@ impl Git {
     pub fn holding(mut self, lock: Arc<File>) -> Git {
         self.lock = Some(lock);
         self
+    }
+
+    /// Makes a bare repository, in the formats that every git reads and that need no settings.
+    pub fn init(&self) -> Result<()> {
+        let git = self.clone().env("GIT_DEFAULT_REF_FORMAT", "files");
+        git.run(&[&"init", &"--bare", &"--quiet", &"--template=", &"--object-format=sha1"]).map(drop)
     }
 
     pub fn run(&self, args: &[&dyn AsRef<OsStr>]) -> Result<Vec<u8>> {
@@ -131,7 +157,7 @@ impl Git {
 
     fn spawn(&self, args: &[&dyn AsRef<OsStr>], input: &[u8]) -> Result<std::process::Child> {
         let mut command = Command::new("git");
-        for name in REPOSITORY_VARIABLES.iter().chain(&crate::domain::spec::OWN_SECRETS) {
+        for name in REPOSITORY_VARIABLES.iter().chain(&MANNER_VARIABLES).chain(&crate::domain::spec::OWN_SECRETS) {
             command.env_remove(name);
         }
         command.env("LC_ALL", "C").env("GIT_OPTIONAL_LOCKS", "0").envs(self.env.iter().cloned());

@@ -42,7 +42,7 @@ impl Repository {
     /// A new repository of our own at `git_dir`, for a plain folder.
     pub fn create(git_dir: &Path, root: &Path) -> Result<Repository> {
         fs::create_dir_all(git_dir)?;
-        Git::at(git_dir).run(&[&"init", &"--bare", &"--quiet", &"--template="])?;
+        Git::at(git_dir).init()?;
         Ok(Repository { root: root.into(), git_dir: git_dir.into(), common_dir: git_dir.into() })
     }
 

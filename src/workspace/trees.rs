@@ -13,13 +13,12 @@ use super::disk;
 use super::git::{self, Git};
 use crate::domain::text;
 
-const SETTINGS: [&str; 8] = [
+const SETTINGS: [&str; 7] = [
     "core.fsync=objects",
     "core.fsyncMethod=batch",
     "core.compression=1",
     "core.quotePath=false",
     "core.protectNTFS=false",
-    "core.ignoreCase=false",
     "index.skipHash=true",
     "index.version=4",
 ];
@@ -70,7 +69,7 @@ impl Trees {
         disk::remove(&self.dir)?;
         disk::write(&self.dir.join("info/attributes"), ATTRIBUTES.as_bytes())?;
         disk::write(&self.ignore_file(), ignore)?;
-        self.git.run(&[&"init", &"--bare", &"--quiet", &"--template=", &"--object-format=sha1"]).map(drop)
+        self.git.init()
     }
 
     pub fn ignore_file(&self) -> PathBuf {

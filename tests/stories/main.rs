@@ -6,6 +6,7 @@ mod api;
 mod checks;
 mod cli;
 mod faults;
+mod git_settings;
 mod keeping;
 mod learning;
 mod limits;

@@ -23,8 +23,8 @@ const FILES: [(&str, &str); 4] = [
 /// The settings keep the user's own hooks and signing away from these repositories.
 const SET_UP: &str = "
     git init -q --bare ../origin.git
-    git -C ../origin.git symbolic-ref HEAD refs/heads/main
-    git -C ../origin.git config core.hooksPath /dev/null
+    git --git-dir ../origin.git symbolic-ref HEAD refs/heads/main
+    git --git-dir ../origin.git config core.hooksPath /dev/null
     git init -q
     git symbolic-ref HEAD refs/heads/main
     git config core.hooksPath /dev/null
