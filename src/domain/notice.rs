@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::checks::pattern;
 use super::recipient::PushFormat;
 use super::text;
 use super::wake::Wake;
@@ -27,6 +28,20 @@ pub fn push(wake: &Wake, format: PushFormat) -> Push {
         })),
         PushFormat::Slack => as_json(Notice::of(wake).for_slack()),
         PushFormat::Ntfy => Notice::of(wake).for_ntfy(),
+    }
+}
+
+/// Why Slack or ntfy refused a push. Any other body is left out, since an error page may quote the URL.
+pub fn refusal(format: PushFormat, body: &[u8]) -> Option<String> {
+    match format {
+        PushFormat::Json => None,
+        PushFormat::Slack => Some(pattern!(r"^[a-z_]{1,64}$").find(str::from_utf8(body).ok()?)?.as_str().into()),
+        PushFormat::Ntfy => {
+            let error: Value = serde_json::from_slice(body).ok()?;
+            // The advice that follows names ntfy's plans and pages.
+            let cause = error["error"].as_str().filter(|_| error["code"].is_u64())?.split(';').next()?;
+            Some(text::one_line(cause, 200))
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use http::StatusCode;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -18,8 +19,9 @@ use crate::hooks::client::{Connection, describe, retry_after};
 use crate::hooks::signature;
 use crate::store::{Claim, Sign, Topic, retrying};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-const LEASE: Duration = Duration::from_secs(15);
+/// The least that Standard Webhooks advises.
+const TIMEOUT: Duration = Duration::from_secs(15);
+const LEASE: Duration = Duration::from_secs(18);
 /// How long a process that is exiting waits for receivers.
 const LAST_CALL: Duration = Duration::from_secs(3);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
@@ -33,7 +35,7 @@ type Claimed = (Arc<Recipient>, Wake);
 struct Failure {
     status: Option<u16>,
     error: String,
-    /// What `Retry-After` asked for.
+    /// How long the receiver asked to be left alone.
     wait: Duration,
 }
 
@@ -177,22 +179,30 @@ impl Engine {
             Some(secret) => {
                 headers.extend(signature::headers(secret, &wake.id, body.as_bytes()).map_err(String::from)?)
             }
-            None => headers.push(("webhook-id", wake.id.clone())),
+            None => headers.push(signature::id_header(&wake.id)),
         }
         let request =
             self.hooks.clients().post(recipient.url.as_deref().unwrap_or_default(), Connection::Shared).await?;
         let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
-        let response = request.body(body).send().await.map_err(describe)?;
+        let mut response = request.body(body).send().await.map_err(describe)?;
         let status = response.status();
         if status.is_success() {
             return Ok(status.as_u16());
         }
-        // The body is left out, since an error page may quote the URL.
-        let caveat = if status.is_redirection() { ", and redirects are not followed" } else { "" };
-        Err(Failure {
-            status: Some(status.as_u16()),
-            error: format!("the receiver answered {status}{caveat}"),
-            wait: retry_after(response.headers()).unwrap_or_default().min(LONGEST_RETRY_AFTER),
-        })
+        let wait = retry_after(response.headers()).unwrap_or(match (status, recipient.format) {
+            // It wants no more. A Slack channel that is archived can be opened again, though.
+            (StatusCode::GONE, _) => LONGEST_RETRY_AFTER,
+            // ntfy names no time, and bans an address that keeps trying.
+            (StatusCode::TOO_MANY_REQUESTS, PushFormat::Ntfy) => Duration::from_mins(1),
+            _ => Duration::ZERO,
+        });
+        let start = timeout(Duration::from_secs(1), response.chunk()).await.ok().and_then(|read| read.ok()?);
+        let cause = match notice::refusal(recipient.format, &start.unwrap_or_default()) {
+            _ if status.is_redirection() => ", and redirects are not followed".into(),
+            Some(cause) => format!(": {cause}"),
+            None => String::new(),
+        };
+        let error = format!("the receiver answered {status}{cause}");
+        Err(Failure { status: Some(status.as_u16()), error, wait: wait.min(LONGEST_RETRY_AFTER) })
     }
 }

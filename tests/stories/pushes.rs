@@ -125,3 +125,26 @@ fn a_foreground_run_pushes_its_last_wake_before_it_exits() {
     let pushes: Value = mock.received("/in").into_iter().map(|push| push.json).collect();
     assert_has(&pushes, json!([{"kind": "loop_done"}]));
 }
+
+#[test]
+fn a_refusal_by_slack_or_ntfy_names_its_cause_and_is_not_tried_again_soon() {
+    let limited =
+        r#"{"code":42908,"http":429,"error":"limit reached: daily message quota reached; increase your limits"}"#;
+    let mock = Mock::start(move |request| match request.path.as_str() {
+        "/slack" => (StatusCode::GONE, "channel_is_archived"),
+        _ => (StatusCode::TOO_MANY_REQUESTS, limited),
+    });
+    let home = Home::new();
+    let server = home.serve();
+    for (format, cause, seconds) in [("slack", ": channel_is_archived", 3600), ("ntfy", "quota reached", 60)] {
+        server
+            .put(&format!("/recipients/{format}"), json!({"url": format!("{}/{format}", mock.url), "format": format}));
+        server.post("/wakes", json!({"id": format, "recipient": format})).expect(201);
+        let wake = eventually("it is tried", || {
+            Some(server.get(&format!("/wakes/{format}")).json).filter(|wake| wake["attempts"] != json!([]))
+        });
+        let second = |time: &Value| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second();
+        assert!(wake["attempts"][0]["error"].as_str().unwrap().ends_with(cause), "{wake}");
+        assert!(second(&wake["next_attempt_at"]) - second(&wake["attempts"][0]["at"]) >= seconds, "{wake}");
+    }
+}

@@ -239,7 +239,7 @@ impl Run {
             run_id: self.origin.id.clone(),
             phase,
             iteration,
-            idempotency_key: format!("{}-{}-{serial}.{finishes}.{round}", shared.key_prefix, phase.as_str()),
+            idempotency_key: format!("{}-{}-{serial}-{finishes}-{round}", shared.key_prefix, phase.as_str()),
             goal: shared.goal.clone(),
             input: shared.input.clone(),
             action: again
