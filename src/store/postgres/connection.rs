@@ -152,10 +152,10 @@ fn code(error: &sqlx::Error) -> String {
     error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into()
 }
 
-/// The connection is gone: broken, ended by a shutdown or an operator, or idle too long in a transaction.
+/// The connection is gone: broken, ended by a shutdown or an operator, or too long in a transaction.
 fn is_cut(error: &sqlx::Error) -> bool {
     matches!(error, sqlx::Error::Io(_) | sqlx::Error::Protocol(_))
-        || ["08", "57P", "25P03"].iter().any(|class| code(error).starts_with(class))
+        || ["08", "57P", "25P03", "25P04"].iter().any(|class| code(error).starts_with(class))
 }
 
 fn lost_a_deadlock(error: &sqlx::Error) -> bool {

@@ -50,6 +50,7 @@ impl Database {
         let unreachable = || format!("cannot connect to PostgreSQL at {}", url::describe(&options));
         let connecting = tokio::time::timeout(Duration::from_secs(15), options.connect());
         let mut first = connecting.await.with_context(unreachable)?.map_err(plain).with_context(unreachable)?;
+        check_encoding(&mut first).await?;
 
         // A frozen node's locks are freed well before the nodes that wait for them could lose their leases.
         // Every query has an index, and a plan that is made while a table is small is kept as it grows.
@@ -131,6 +132,16 @@ impl Database {
         };
         _ = tokio::time::timeout(Duration::from_secs(2), leaving).await;
     }
+}
+
+/// Any other encoding would refuse a step for a character that its hook happened to print.
+async fn check_encoding(conn: &mut PgConnection) -> anyhow::Result<()> {
+    let encoding: String = sqlx::query_scalar("SHOW server_encoding").fetch_one(conn).await?;
+    ensure!(
+        matches!(encoding.as_str(), "UTF8" | "SQL_ASCII"),
+        "the database's encoding is {encoding}; make one with `createdb --encoding UTF8 --template template0`"
+    );
+    Ok(())
 }
 
 /// The driver's errors repeat their causes.

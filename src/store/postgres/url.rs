@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, ensure};
 use sqlx::ConnectOptions;
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::Url;
 
 /// Any text is taken, and checked on use, because an argument parser repeats what it refuses.
@@ -39,7 +39,9 @@ impl DatabaseUrl {
         const PARAMETERS: &str =
             "sslmode sslrootcert sslcert sslkey host hostaddr port dbname user password application_name options";
 
-        let url = Url::parse(self.0.trim()).context(FORM)?;
+        let mut url = Url::parse(self.0.trim()).context(FORM)?;
+        // To libpq a `+` is itself, and not a space.
+        url.set_query(url.query().map(|query| query.replace('+', "%2B")).as_deref());
         // A password that was cut short leaves its rest where messages would show it.
         let is_whole = !url.path().contains('@') && url.fragment().is_none();
         ensure!(matches!(url.scheme(), "postgres" | "postgresql") && is_whole, FORM);
@@ -47,10 +49,24 @@ impl DatabaseUrl {
             url.query_pairs().all(|(name, _)| PARAMETERS.split(' ').any(|known| known == name)),
             "the database URL has an unknown parameter; the known ones are: {PARAMETERS}"
         );
-        let options = PgConnectOptions::from_url(&url).context("the database URL is not valid")?;
+        let options = with_tls_of_libpq(url).context("the database URL is not valid")?;
         let name = options.get_application_name().unwrap_or("loopgate").to_owned();
         Ok(options.application_name(&name).statement_cache_capacity(512).disable_statement_logging())
     }
+}
+
+/// libpq gives `sslrootcert` two meanings that the driver does not know.
+fn with_tls_of_libpq(mut url: Url) -> sqlx::Result<PgConnectOptions> {
+    let (authorities, others): (Vec<_>, Vec<_>) =
+        url.query_pairs().into_owned().partition(|(name, _)| name == "sslrootcert");
+    url.query_pairs_mut().clear().extend_pairs(others);
+    let options = PgConnectOptions::from_url(&url)?;
+    Ok(match (authorities.last().map(|(_, file)| file.as_str()), options.get_ssl_mode()) {
+        (None, _) => options,
+        (Some("system"), _) => options.ssl_mode(PgSslMode::VerifyFull),
+        (Some(file), PgSslMode::Require) => options.ssl_root_cert(file).ssl_mode(PgSslMode::VerifyCa),
+        (Some(file), _) => options.ssl_root_cert(file),
+    })
 }
 
 /// Where the database is, for messages.
@@ -81,5 +97,14 @@ mod tests {
             let shown = url.options().map_or_else(|error| format!("{error:#}"), |options| describe(&options));
             assert!(!format!("{shown} {url:?}").contains("hunter2"), "{shown}");
         }
+    }
+
+    #[test]
+    fn parameters_mean_what_they_mean_to_libpq() {
+        let options = |query: &str| DatabaseUrl(format!("postgres://db/loops?{query}")).options().unwrap();
+        assert_eq!(options("user=a+b%20c").get_username(), "a+b c");
+        assert!(matches!(options("sslmode=require").get_ssl_mode(), PgSslMode::Require));
+        assert!(matches!(options("sslmode=require&sslrootcert=ca.crt").get_ssl_mode(), PgSslMode::VerifyCa));
+        assert!(matches!(options("sslrootcert=system").get_ssl_mode(), PgSslMode::VerifyFull));
     }
 }

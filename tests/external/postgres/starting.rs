@@ -42,7 +42,9 @@ fn tls_is_verified_and_the_password_is_never_shown() {
     let unknown_signer = format!("{}?sslmode=verify-full", database.url.replace("127.0.0.1", "localhost"));
     let trusted = format!("{unknown_signer}&sslrootcert={}", cluster.authority().display());
     let (wrong_name, wrong_password) = (trusted.replace("localhost", "127.0.0.1"), trusted.replace('@', "x@"));
-    for (url, cause) in [(unknown_signer, "certificate"), (wrong_name, "certificate"), (wrong_password, "password")] {
+    let by_the_system = unknown_signer.replace("sslmode=verify-full", "sslrootcert=system");
+    let untrusted = [unknown_signer, wrong_name, by_the_system].map(|url| (url, "certificate"));
+    for (url, cause) in untrusted.into_iter().chain([(wrong_password, "password")]) {
         let said = refusal(&home, &url);
         assert!(said.contains(cause) && !said.contains(&cluster.password()), "{said}");
     }
@@ -92,4 +94,13 @@ fn a_run_never_finds_the_files_of_another_database_or_of_a_forgotten_run() {
     database
         .sql("TRUNCATE runs, run_specs, events; SELECT setval('runs_pk_seq', last_value - 1)::TEXT FROM runs_pk_seq");
     assert_has(&home.serve().run(first_here), json!({"status": "succeeded"}));
+}
+
+#[test]
+fn a_database_that_cannot_hold_all_text_is_refused() {
+    let cluster = Cluster::create();
+    let home = cluster.home();
+    home.database.as_ref().unwrap().sql("CREATE DATABASE latin TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'");
+    let said = refusal(&home, &format!("{}/latin", cluster.url));
+    assert!(said.contains("encoding is LATIN1"), "{said}");
 }
