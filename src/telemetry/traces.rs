@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use opentelemetry::trace::{SpanContext, SpanKind, Status as SpanStatus, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue, SpanId, TraceFlags, TraceId};
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector, TelemetryResourceDetector};
 use opentelemetry_sdk::trace::{BatchSpanProcessor, Config, SamplingDecision, ShouldSample, SpanData, SpanProcessor};
 use sha2::{Digest, Sha256};
 
@@ -57,11 +58,14 @@ fn export() -> anyhow::Result<Export> {
         "set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf, and use the collector's HTTP port (4318)"
     );
     let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
-    let mut resource = Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-    let named = variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|pairs| pairs.contains("service.name="));
-    if !named && variable("OTEL_SERVICE_NAME").is_none() {
-        resource = resource.with_service_name("loopgate");
-    }
+    let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
+    let resource = Resource::builder_empty().with_service_name("loopgate").with_attribute(version);
+    let detectors: [Box<dyn ResourceDetector>; 2] =
+        [Box::new(TelemetryResourceDetector), Box::new(EnvResourceDetector::new())];
+    // It outranks OTEL_RESOURCE_ATTRIBUTES, which the SDK has the other way round.
+    let name = std::env::var("OTEL_SERVICE_NAME").ok().filter(|name| !name.is_empty());
+    let resource =
+        resource.with_detectors(&detectors).with_attributes(name.map(|name| KeyValue::new("service.name", name)));
     let mut processor = BatchSpanProcessor::builder(exporter).build();
     processor.set_resource(&resource.build());
     Ok(Export {

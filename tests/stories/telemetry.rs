@@ -166,3 +166,15 @@ fn metrics_and_json_logs_tell_what_happened_without_its_content() {
     assert_has(line("run ended"), json!({"level": "INFO", "status": "succeeded", "tokens_used": 5}));
     assert!(!home.read("log").contains("private"));
 }
+
+#[test]
+fn the_service_name_outranks_the_resource_attributes() {
+    let (home, collector) = (Home::new(), Mock::start(|_| ()));
+    let server = home.serve_with(|command| {
+        exporting(&collector.url)(command);
+        command.env("OTEL_SERVICE_NAME", "Loops").env("OTEL_RESOURCE_ATTRIBUTES", "service.name=other,team=a");
+        command.env("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip");
+    });
+    server.run(json!({"verify": "true"}));
+    assert_has(&await_spans(&collector, "invoke_workflow loop", 1)[0], json!({"service.name": "Loops", "team": "a"}));
+}
