@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::adapter::given;
+use crate::domain::checks::pattern;
 use crate::domain::input::Invalid;
 use crate::domain::spec::{AgentHook, AgentName, Spec, names_a_secret};
 use crate::hooks::Hooks;
@@ -13,8 +14,7 @@ use crate::hooks::environment::{Environment, Environments, find_program};
 pub fn preflight(hooks: &Hooks, spec: &Spec, inherit_env: bool) -> Result<(), Invalid> {
     for (field, agent) in spec.hooks().filter_map(|(field, hook)| Some((field, hook.agent()?))) {
         if let Some(argument) = reserved_argument(agent) {
-            let why =
-                format!("`{argument}` would keep loopgate from gating the agent's commands or reading its output");
+            let why = format!("`{argument}` would keep loopgate from gating the agent's commands or seeing its work");
             return Err(Invalid::new("args", why).under(field));
         }
         let env = hooks.environments.of_spec(spec, inherit_env);
@@ -25,12 +25,18 @@ pub fn preflight(hooks: &Hooks, spec: &Spec, inherit_env: bool) -> Result<(), In
 
 fn reserved_argument(agent: &AgentHook) -> Option<&String> {
     let reserved = match agent.name {
-        AgentName::Claude => "--bare --safe-mode --settings --output-format --input-format --bg --background --cloud",
-        AgentName::Codex => "--cloud --remote --ephemeral hooks hooks.PreToolUse hooks.state features.hooks",
-        AgentName::Gemini => "--acp --experimental-acp --output-format -o",
+        AgentName::Claude => {
+            "--bare --safe-mode --settings --output-format --input-format --bg --background --cloud --environment \
+             --desktop --worktree -w"
+        }
+        AgentName::Codex => "--cloud --remote --ephemeral --worktree",
+        AgentName::Gemini => "--acp --experimental-acp --output-format -o --worktree -w",
         AgentName::Opencode => "--attach --format",
     };
-    given(&agent.args, reserved)
+    // A setting or a feature may follow its option, or be joined to it.
+    let sets_hooks = pattern!(r"^(?:-c=?|--config=|--disable=)?(?:features\b.*)?(?:codex_)?hooks(?:$| *[.=])");
+    let unhooks = || agent.args.iter().find(|arg| agent.name == AgentName::Codex && sets_hooks.is_match(arg));
+    given(&agent.args, reserved).or_else(unhooks)
 }
 
 pub fn locate(agent: AgentName, env: &Environment) -> Result<PathBuf, String> {

@@ -200,4 +200,10 @@ fn the_preflight_names_a_missing_program_and_arguments_that_drop_the_gate() {
     };
     assert!(refusal(json!({"agent": "codex"})).contains("`codex` is not on PATH (/nowhere:/else)"));
     assert!(refusal(json!({"agent": "claude", "args": ["--bare"]})).contains("--bare"));
+    assert!(refusal(json!({"agent": "claude", "args": ["--worktree=x"]})).contains("--worktree"));
+    for joined in
+        ["--disable=hooks", "-chooks.PreToolUse=[]", "--config=features.hooks=false", "features={hooks=false}"]
+    {
+        assert!(refusal(json!({"agent": "codex", "args": [joined]})).contains(joined));
+    }
 }
