@@ -17,20 +17,22 @@ pub fn append_lesson(page: &Path, run_id: &str, spec: &Spec, step: &Step) -> Res
     if step.goal_met {
         return Ok(());
     }
-    let line = format!("- {} iteration {}: {}\n", code(run_id), step.iteration, outcome(step));
+    let line = format!("- {} iteration {}: {}", code(run_id), step.iteration, outcome(step));
     let append = || -> io::Result<()> {
         fs::create_dir_all(page.parent().unwrap_or(page))?;
         let mut file = File::options().read(true).append(true).create(true).open(page)?;
         file.lock()?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
+        // An editor or git may have changed its line ends.
+        let end = if memchr::memmem::find(&bytes, b"\r\n").is_some() { "\r\n" } else { "\n" };
         let lead = match bytes.last() {
-            _ if memchr::memmem::find(&bytes, line.as_bytes()).is_some() => return Ok(()),
+            _ if bytes.split(|byte| b"\r\n".contains(byte)).any(|had| had == line.as_bytes()) => return Ok(()),
             None => opening(run_id, spec),
             Some(b'\n') => String::new(),
-            Some(_) => "\n".into(),
+            Some(_) => end.into(),
         };
-        file.write_all((lead + &line).as_bytes())
+        file.write_all((lead + &line + end).as_bytes())
     };
     append().with_context(|| format!("cannot write the lessons page {}", page.display()))
 }
@@ -63,4 +65,21 @@ fn outcome(step: &Step) -> String {
 /// Untrusted text as one code span, in which nothing is markup.
 fn code(text: &str) -> String {
     format!("`{}`", text::one_line(text, 300).replace('`', "'").replace(char::is_control, ""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_that_was_saved_with_crlf_stays_so_and_gains_no_repeat() {
+        let page = tempfile::NamedTempFile::new().unwrap();
+        let spec = serde_json::from_str(r#"{"verify": "true"}"#).unwrap();
+        let saved = "# Ours\r\n- `r` iteration 0: verify failed";
+        fs::write(&page, saved).unwrap();
+        for iteration in [0, 1, 1] {
+            append_lesson(page.path(), "r", &spec, &Step { iteration, ..Step::default() }).unwrap();
+        }
+        assert_eq!(fs::read_to_string(&page).unwrap(), format!("{saved}\r\n- `r` iteration 1: verify failed\r\n"));
+    }
 }

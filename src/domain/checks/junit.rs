@@ -3,6 +3,7 @@
 use std::io::BufRead;
 
 use quick_xml::Reader;
+use quick_xml::errors::IllFormedError;
 use quick_xml::events::{BytesStart, Event};
 
 use super::report::{TestReport, Verdict};
@@ -28,9 +29,12 @@ pub fn read_junit(xml: impl BufRead) -> Result<TestReport, quick_xml::Error> {
     let mut reader = Reader::from_reader(xml);
     reader.config_mut().expand_empty_elements = true;
     let (mut report, mut buffer) = (TestReport::default(), Vec::new());
-    let mut case = None;
+    let (mut case, mut open) = (None, 0_usize);
     loop {
-        match reader.read_event_into(&mut buffer)? {
+        let event = reader.read_event_into(&mut buffer)?;
+        open = (open + usize::from(matches!(event, Event::Start(_))))
+            .saturating_sub(matches!(event, Event::End(_)).into());
+        match event {
             Event::Start(tag) => match (tag.local_name().as_ref(), &mut case) {
                 ("testcase", _) => case = Some((case_name(&tag)?, Verdict::Passed)),
                 ("failure" | "error", Some((_, verdict))) => *verdict = Verdict::Failed,
@@ -45,6 +49,8 @@ pub fn read_junit(xml: impl BufRead) -> Result<TestReport, quick_xml::Error> {
                     }
                 }
             }
+            // The runner was cut short, and the tests that are missing may have failed.
+            Event::Eof if open > 0 => return Err(IllFormedError::MissingEndTag("testsuite".into()).into()),
             Event::Eof => return Ok(report),
             _ => {}
         }

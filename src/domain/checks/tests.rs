@@ -80,6 +80,9 @@ fn junit_cases_are_counted_and_named() {
     let report = read_junit(xml.as_bytes()).unwrap();
     assert_eq!(report.counts, TestCounts { passed: 1, failed: 1, skipped: 1 });
     assert!(report.passed.contains("t::a & b") && report.failed.contains("t::c"));
+    let pytest = read_junit(&include_bytes!("../../../tests/runner-output/pytest.xml")[..]).unwrap();
+    assert_eq!(pytest.counts, TestCounts { passed: 2, failed: 1, skipped: 1 });
+    assert!(read_junit(xml.split_inclusive("/>").next().unwrap().as_bytes()).is_err(), "it is cut short");
     assert!(read_junit("<a></b>".as_bytes()).is_err());
 }
 

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 
 use super::{Batch, Task, slug};
 use crate::domain::checks::pattern;
-use crate::domain::input::Invalid;
+use crate::domain::input::{Invalid, require};
 use crate::domain::spec::HookKind;
 use crate::domain::spec::forms::OneOrMany;
 use crate::domain::text;
 
 const MAX_SLUG: usize = 40;
+/// About as many as fit in one request.
+const MAX_ITEMS: usize = 25_000;
 
 struct Item<'a> {
     line: usize,
@@ -29,6 +31,7 @@ struct Item<'a> {
 pub fn read(markdown: &str) -> Result<Batch, Invalid> {
     let markdown = markdown.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let mut items = items(&markdown);
+    require(items.len() <= MAX_ITEMS, "", "a checklist holds at most 25,000 items")?;
     let mut boxed: Vec<usize> = items.iter().filter(|item| item.ticked.is_some()).map(|item| item.list).collect();
     boxed.dedup();
     items.retain(|item| {
@@ -98,6 +101,9 @@ fn items(markdown: &str) -> Vec<Item<'_>> {
                 follows_item = true;
             }
             (_, None) => list += 1,
+        }
+        if items.len() > MAX_ITEMS {
+            break;
         }
     }
     items
@@ -207,6 +213,11 @@ mod tests {
         let found = ids("- Port to C\n- Port to C++\n- [x](https://example.com) is a link");
         assert!(found[0] == "port-to-c" && found[1].starts_with("port-to-c-") && found.len() == 3, "{found:?}");
         assert!(read("- a\n\n- a").unwrap_err().message.starts_with("line 3: duplicate id `a`, as on line 1"));
+    }
+
+    #[test]
+    fn too_many_items_are_refused() {
+        assert!(read(&"-\n".repeat(MAX_ITEMS + 1)).unwrap_err().message.contains("at most 25,000"));
     }
 
     proptest! {
