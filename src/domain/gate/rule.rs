@@ -1,7 +1,7 @@
 //! A rule: the first words of a command.
 
 use super::script::Script;
-use super::syntax::{self, Fuel, children};
+use super::syntax::{self, Fuel, children, field};
 use super::word::{COMPUTED, Variables, base_name, has_option, is_option};
 use super::wrappers::{GIT_VALUED, skip_options};
 
@@ -26,15 +26,13 @@ impl Rule {
         }
         let tree =
             syntax::parse(rule, &Fuel::full()).filter(|tree| !tree.root_node().has_error()).ok_or(ONE_COMMAND)?;
-        let nodes = match children(tree.root_node())[..] {
-            [command] if command.kind() == "command" => children(command),
-            _ => Vec::new(),
-        };
+        let [command] = children(tree.root_node())[..] else { return Err(ONE_COMMAND) };
+        let nodes = if command.kind() == "command" { children(command) } else { Vec::new() };
         let [name, args @ ..] = &nodes[..] else { return Err(ONE_COMMAND) };
         if name.kind() != "command_name" || args.iter().any(|arg| arg.kind().ends_with("redirect")) {
             return Err(ONE_COMMAND);
         }
-        let words = Variables::default().words(&[&children(*name), args].concat(), rule);
+        let words = Variables::default().words(&[children(*name), field(command, "argument")].concat(), rule);
         if words.iter().any(|word| word.contains([COMPUTED, '*'])) {
             return Err("a rule has no wildcards or variables: it matches every command that starts with its words");
         }

@@ -41,6 +41,7 @@ const PUSHES: &[&str] = &[
     "a && git -C . push",
     "git -c user.name=x --no-pager --git-dir .git push -f",
     "/usr/bin/git push",
+    "git $\"push\"",
     "\\git 'pu'\"sh\"",
     "git \\\n  push",
     "git pu\\\nsh",

@@ -68,6 +68,10 @@ impl Variables {
         let mut words: Vec<String> = Vec::new();
         let mut previous_end = None;
         for &node in nodes {
+            // The grammar splits `$"text"` in two.
+            if node.kind() == "$" && text.get(node.end_byte()..).is_some_and(|rest| rest.starts_with('"')) {
+                continue;
+            }
             let value = self.value(node, text);
             // The grammar splits a word at a continued line; the shell does not.
             let continued = previous_end.and_then(|end| text.get(end..node.start_byte())) == Some("\\\n");

@@ -12,6 +12,7 @@ use super::report::{Failure, Report, Tokens};
 use super::session_files::{SessionFiles, below, name_holds};
 use crate::hooks::process::Launch;
 
+#[derive(Default)]
 pub struct Codex {
     sessions: PathBuf,
     files: SessionFiles,
@@ -35,7 +36,7 @@ impl Codex {
         let gated = ["--enable", "hooks", "-c", &hook, "--dangerously-bypass-hook-trust"];
         let own =
             [&["exec", "--json", "--skip-git-repo-check", "-c", r#"approval_policy="never""#], &gated[..]].concat();
-        let sandbox = "--sandbox -s --approve-for-me --dangerously-bypass-approvals-and-sandbox";
+        let sandbox = "--sandbox -s --approve-for-me --yolo --dangerously-bypass-approvals-and-sandbox";
         let mode = match (job.read_only, job.sandboxed) {
             (true, _) => "read-only",
             // Its own sandbox cannot start inside loopgate's, which then does that job.

@@ -27,6 +27,7 @@ const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
     "/etc/gemini-cli/settings.json"
 };
 
+#[derive(Default)]
 pub struct Gemini {
     sessions: PathBuf,
     files: SessionFiles,

@@ -9,6 +9,8 @@ mod gemini;
 mod listener;
 mod opencode;
 mod preflight;
+#[cfg(any(test, fuzzing))]
+pub mod replay;
 mod report;
 mod session_files;
 mod trouble;

@@ -84,11 +84,12 @@ pub struct Report {
 
 impl Report {
     pub fn usage(&self, prices: Option<Prices>) -> Usage {
+        let told = self.cost_usd.filter(|usd| usd.is_finite() && *usd >= 0.0);
         let Some(tokens) = self.tokens.filter(|tokens| *tokens != Tokens::default()) else {
-            return Usage { priced_usd: self.cost_usd, ..Usage::default() };
+            return Usage { priced_usd: told, ..Usage::default() };
         };
         // An agent that does not know a model's price says 0.
-        let cost = self.cost_usd.filter(|usd| *usd > 0.0).or_else(|| Some(tokens.priced(prices?)));
+        let cost = told.filter(|usd| *usd > 0.0).or_else(|| Some(tokens.priced(prices?)));
         Usage {
             tokens: tokens.input.saturating_add(tokens.cache_write).saturating_add(tokens.output),
             cache_read_tokens: tokens.cache_read,
@@ -104,7 +105,8 @@ impl Report {
 
     /// The id goes on a command line later, so one that could pass for an option is dropped.
     pub fn set_session(&mut self, id: &Value) {
-        if let Some(id) = id.as_str().filter(|id| id.starts_with(char::is_alphanumeric) && id.len() <= 200) {
+        let fits = |id: &&str| id.starts_with(char::is_alphanumeric) && id.len() <= 200 && !id.contains('\0');
+        if let Some(id) = id.as_str().filter(fits) {
             self.session = Some(id.into());
         }
     }

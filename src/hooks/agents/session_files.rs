@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::domain::time::Time;
 
+#[derive(Default)]
 pub struct SessionFiles {
     started: Time,
     read_up_to: HashMap<PathBuf, u64>,
