@@ -20,11 +20,10 @@ use super::problem::Result;
 use super::{Routes, Shared};
 use crate::domain::csv;
 use crate::domain::decision::{Choice, Decision, DecisionKind, DecisionStatus};
-use crate::domain::run::Run;
 use crate::domain::time::Time;
 use crate::domain::token::Scope;
 use crate::engine::Engine;
-use crate::store::{self, Page, Window};
+use crate::store::{self, AuditRecord, Page, Window};
 
 const CSV_COLUMNS: [&str; 19] = [
     "decided_at",
@@ -87,7 +86,9 @@ struct AuditEntry {
 }
 
 impl AuditEntry {
-    fn new(decision: Decision, run: Option<&Run>) -> Self {
+    fn new(AuditRecord { decision, run }: AuditRecord) -> Self {
+        let (starter, purpose) = run.unzip();
+        let purpose = purpose.unwrap_or_default();
         let Decision {
             decided_at,
             decided_by,
@@ -128,9 +129,9 @@ impl AuditEntry {
             note,
             ran,
             outcome,
-            started_by: run.map(|run| run.origin.started_by.clone()),
-            goal: run.and_then(|run| run.spec.goal.clone()),
-            input: run.map(|run| run.spec.input.clone()).unwrap_or_default(),
+            started_by: starter.map(|starter| starter.started_by),
+            goal: purpose.goal,
+            input: purpose.input,
         }
     }
 }
@@ -150,35 +151,14 @@ struct AuditQuery {
 }
 
 impl AuditQuery {
-    fn admits(&self, decision: &Decision) -> bool {
-        let at = decision.decided_at.unwrap_or(decision.created_at);
-        !decision.is_pending()
-            && self.since.is_none_or(|since| at >= since)
-            && self.until.is_none_or(|until| at < until)
-    }
-
-    /// Reads on until the page is full or the register ends.
     async fn page(&self, engine: &Engine, window: Window) -> store::Result<Page<AuditEntry>> {
-        let (mut items, mut after) = (Vec::new(), window.after);
-        loop {
-            let rest = Window { after, limit: window.limit - items.len() };
-            let Page { items: found, next } = engine.store.read().await?.decisions(None, None, rest).await?;
-            for decision in found.into_iter().filter(|decision| self.admits(decision)) {
-                let run = match &decision.run_id {
-                    Some(id) => engine.store.read().await?.run(id).await?,
-                    None => None,
-                };
-                items.push(AuditEntry::new(decision, run.as_deref()));
-            }
-            after = next.as_deref().and_then(|next| next.parse().ok());
-            if after.is_none() || items.len() == window.limit {
-                return Ok(Page { items, next });
-            }
-        }
+        Ok(engine.store.read().await?.audit(self.since, self.until, window).await?.map(AuditEntry::new))
     }
 }
 
-/// Export the record of decisions, in the order they were asked
+/// Export the record of decisions, in the order they were settled
+///
+/// It includes those of runs and queues that have been deleted.
 #[utoipa::path(
     get, path = "/audit", tag = "access", params(AuditQuery, Paging),
     responses((status = OK, description = "The entries.", content((Page<AuditEntry> = "application/json"), (String = "text/csv"))))

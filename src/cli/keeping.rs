@@ -36,6 +36,9 @@ pub struct Prune {
     /// Delete the runs that ended, and the wakes that were delivered, longer ago than this, such as 30d
     #[arg(long, value_name = "DURATION")]
     older_than: Period,
+    /// Also delete the audit entries of deleted runs and queues that are older than this [default: keep them all]
+    #[arg(long, value_name = "DURATION")]
+    audit_older_than: Option<Period>,
     /// Only say what would be deleted
     #[arg(long)]
     dry_run: bool,
@@ -46,7 +49,8 @@ pub struct Prune {
 
 impl Prune {
     pub async fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
-        let pruned = global.engine(Role::Client).await?.prune(self.older_than.0, self.dry_run).await?;
+        let audit_age = self.audit_older_than.map(|age| age.0);
+        let pruned = global.engine(Role::Client).await?.prune(self.older_than.0, audit_age, self.dry_run).await?;
         if self.json {
             term::json(&pruned)?;
             return Ok(ExitCode::SUCCESS);
@@ -55,6 +59,9 @@ impl Prune {
         pruned.spared.iter().for_each(|spared| say!("kept {}: {}", spared.id, spared.reason));
         let verb = if self.dry_run { "Would delete" } else { "Deleted" };
         say!("{verb} {} and {}", count(pruned.runs.len() as u64, "run"), count(pruned.wakes, "wake"));
+        if audit_age.is_some() {
+            say!("{verb} {} from the audit", count(pruned.audit_entries, "decision"));
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -144,6 +144,11 @@ impl Decision {
         self.status == DecisionStatus::Pending
     }
 
+    /// Its time in the audit: when it was answered, or else asked. `None` while it is pending.
+    pub fn settled_at(&self) -> Option<Time> {
+        (!self.is_pending()).then(|| self.decided_at.unwrap_or(self.created_at))
+    }
+
     pub fn shows_command(&self) -> bool {
         self.context["command"] == true
     }

@@ -16,8 +16,10 @@ use crate::workspace::Workspace;
 pub struct Pruned {
     /// The ids of the runs that were deleted, or would be.
     pub runs: Vec<String>,
-    /// How many delivered or withdrawn wakes.
+    /// How many wakes that nobody waits for.
     pub wakes: u64,
+    /// How many audit entries of deleted runs and queues.
+    pub audit_entries: u64,
     /// Runs that are old enough, and stay.
     pub spared: Vec<Spared>,
 }
@@ -28,10 +30,15 @@ pub struct Spared {
     pub reason: String,
 }
 
+fn ago(age: Duration) -> Time {
+    Time(now().0.saturating_sub(i64::try_from(age.as_millis()).unwrap_or(i64::MAX)))
+}
+
 impl Engine {
-    /// Deletes the runs that ended, and the wakes that were delivered, more than `age` ago.
-    pub async fn prune(self: &Arc<Self>, age: Duration, dry_run: bool) -> Result<Pruned> {
-        let cutoff = Time(now().0.saturating_sub(i64::try_from(age.as_millis()).unwrap_or(i64::MAX)));
+    /// Deletes the runs that ended, and the wakes that were spent, more than `age` ago. The audit loses nothing unless
+    /// it is given an age of its own.
+    pub async fn prune(self: &Arc<Self>, age: Duration, audit_age: Option<Duration>, dry_run: bool) -> Result<Pruned> {
+        let (cutoff, audit_cutoff) = (ago(age), audit_age.map_or(Time(0), ago));
         let (mut pruned, mut after) = (Pruned::default(), 0);
         loop {
             let keys = self.store.read().await?.runs_ended_before(cutoff, after).await?;
@@ -42,16 +49,21 @@ impl Engine {
             }
         }
         if dry_run {
-            pruned.wakes = self.store.read().await?.wakes_settled_before(cutoff).await?;
+            let mut conn = self.store.read().await?;
+            pruned.wakes = conn.count_spent_wakes(cutoff).await?;
+            pruned.audit_entries = conn.count_kept_decisions(audit_cutoff, &pruned.runs).await?;
             return Ok(pruned);
         }
-        let delete_wakes = || async {
+        let delete_some = || async {
             let mut tx = self.store.begin().await?;
-            let deleted = tx.delete_wakes_settled_before(cutoff).await?;
+            let deleted = (tx.delete_spent_wakes(cutoff).await?, tx.delete_kept_decisions(audit_cutoff).await?);
             tx.commit().await.map(|()| deleted)
         };
-        while let deleted @ 1.. = store::retrying(delete_wakes).await? {
-            pruned.wakes += deleted;
+        while let (wakes, entries) = store::retrying(delete_some).await?
+            && wakes + entries > 0
+        {
+            pruned.wakes += wakes;
+            pruned.audit_entries += entries;
         }
         // A crash during a delete leaves these, and so does a run that moved to another host.
         let folders = local_keys(&self.config.data, &["logs", "scratch"]);
@@ -118,9 +130,9 @@ impl Engine {
         let engine = self.clone();
         self.background(async move {
             loop {
-                match engine.prune(age, false).await {
+                match engine.prune(age, None, false).await {
                     Ok(Pruned { runs, wakes: 0, .. }) if runs.is_empty() => {}
-                    Ok(Pruned { runs, wakes, spared }) => {
+                    Ok(Pruned { runs, wakes, spared, .. }) => {
                         tracing::info!(runs = runs.len(), wakes, spared = spared.len(), "pruned");
                     }
                     Err(error) => tracing::warn!("cannot prune: {error}"),

@@ -14,25 +14,30 @@ impl Conn {
             .transpose()
     }
 
-    /// Oldest first.
+    /// In the order asked, except that all askers' decisions of one status are in the order settled.
     pub async fn decisions(
         &mut self,
         asker: Option<&str>,
         status: Option<DecisionStatus>,
         window: Window,
     ) -> Result<Page<Decision>> {
-        let mut query = sql!("SELECT pk, body FROM decisions WHERE pk > $1", window.after.unwrap_or(0));
-        if let Some(asker) = asker {
-            query.push(" AND asker = ?", params![asker]);
-        }
-        if let Some(status) = status {
-            // With an asker, the `||` keeps SQLite from preferring the index on status.
-            query.push(
-                if asker.is_some() { " AND status || '' = ?" } else { " AND status = ?" },
-                params![status.as_str()],
-            );
-        }
-        query.push(" ORDER BY pk LIMIT ?", params![window.limit + 1]);
+        let (mut query, after) = (sql!("SELECT pk, body FROM decisions WHERE "), window.after.unwrap_or(0));
+        match (asker, status) {
+            (None, None) => query.push("pk > ? ORDER BY pk", params![after]),
+            (Some(asker), None) => query.push("asker = ? AND pk > ? ORDER BY pk", params![asker, after]),
+            // The `||` keeps SQLite from preferring the index on status.
+            (Some(asker), Some(status)) => query
+                .push("asker = ? AND status || '' = ? AND pk > ? ORDER BY pk", params![asker, status.as_str(), after]),
+            (None, Some(DecisionStatus::Pending)) => {
+                query.push("status = 'pending' AND settled_at = 0 AND pk > ? ORDER BY pk", params![after])
+            }
+            (None, Some(status)) => {
+                let (from, after) = self.place_in_audit(window.after).await?;
+                let range = "status = ? AND settled_at >= ? AND (settled_at > ? OR pk > ?) ORDER BY settled_at, pk";
+                query.push(range, params![status.as_str(), from, from, after])
+            }
+        };
+        query.push(" LIMIT ?", params![window.limit + 1]);
         let rows = self.all(query).await?;
         Ok(Page::of(rows.iter().map(|row| Ok((row.get(0)?, row.json(1)?))).collect::<Result<_>>()?, window.limit))
     }
@@ -49,10 +54,12 @@ impl Tx {
     pub async fn put_decisions<'a>(&mut self, decisions: impl IntoIterator<Item = &'a Decision>) -> Result<()> {
         let rows = decisions.into_iter().map(|decision| {
             let expires_at = decision.expires_at.filter(|_| decision.is_pending());
-            params![decision.asker(), &decision.key, decision.status.as_str(), expires_at, json(decision)]
+            let settled_at = decision.settled_at().unwrap_or_default();
+            params![decision.asker(), &decision.key, decision.status.as_str(), expires_at, settled_at, json(decision)]
         });
-        let replace = "ON CONFLICT (asker, name) DO UPDATE SET status = excluded.status, expires_at = excluded.expires_at, body = excluded.body";
-        let statements = self.batches("INSERT INTO decisions (asker, name, status, expires_at, body)", rows, replace);
+        let replace = "ON CONFLICT (asker, name) DO UPDATE SET status = excluded.status, expires_at = excluded.expires_at, settled_at = excluded.settled_at, body = excluded.body";
+        let statements =
+            self.batches("INSERT INTO decisions (asker, name, status, expires_at, settled_at, body)", rows, replace);
         self.execute_each(statements).await.map(drop)
     }
 }

@@ -5,8 +5,16 @@ use crate::domain::run::Status;
 use crate::domain::time::Time;
 use crate::telemetry::metrics::Census;
 
-const SETTLED_WAKES: &str =
-    "FROM wakes WHERE status IN ('delivered', 'withdrawn') AND COALESCE(delivered_at, created_at) < $1";
+/// The wakes from before `$1` that nobody waits for. Besides the settled ones, that is the news for `default`, the
+/// recipient that no spec had to name, for as long as nobody has set it up or collected a wake of it.
+const SPENT_WAKES: &str = "
+    SELECT pk FROM wakes WHERE status IN ('delivered', 'withdrawn') AND COALESCE(delivered_at, created_at) < $1
+    UNION ALL
+    SELECT pk FROM wakes WHERE recipient = 'default' AND status = 'undelivered' AND created_at < $1
+    AND claims = 0 AND subject IS NOT NULL AND kind <> 'decision_request'
+    AND NOT EXISTS (SELECT 1 FROM recipients WHERE name = 'default')
+    AND NOT EXISTS (SELECT 1 FROM wakes WHERE recipient = 'default' AND status = 'delivered')
+    AND NOT EXISTS (SELECT 1 FROM settings WHERE name = 'default_is_heard')";
 
 impl Conn {
     pub(super) async fn number(&mut self, query: super::sql::Sql<'_>) -> Result<u64> {
@@ -48,8 +56,8 @@ impl Conn {
         rows.iter().map(|row| row.get(0)).collect()
     }
 
-    pub async fn wakes_settled_before(&mut self, cutoff: Time) -> Result<u64> {
-        self.number(sql!(format!("SELECT COUNT(*) {SETTLED_WAKES}"), cutoff)).await
+    pub async fn count_spent_wakes(&mut self, cutoff: Time) -> Result<u64> {
+        self.number(sql!(format!("SELECT COUNT(*) FROM ({SPENT_WAKES}) AS spent"), cutoff)).await
     }
 
     /// The runs that may go on without a person.
@@ -61,8 +69,12 @@ impl Conn {
 
 impl Tx {
     /// Deletes a batch of them, and says how many.
-    pub async fn delete_wakes_settled_before(&mut self, cutoff: Time) -> Result<u64> {
-        self.execute(sql!(format!("DELETE FROM wakes WHERE pk IN (SELECT pk {SETTLED_WAKES} LIMIT 1000)"), cutoff))
-            .await
+    pub async fn delete_spent_wakes(&mut self, cutoff: Time) -> Result<u64> {
+        // The delivered wakes that show it may be about to go.
+        let heard = "SELECT pk FROM wakes WHERE recipient = 'default' AND status = 'delivered' LIMIT 1";
+        if self.one(sql!(heard)).await?.is_some() {
+            self.put_setting("default_is_heard", Some("yes")).await?;
+        }
+        self.execute(sql!(format!("DELETE FROM wakes WHERE pk IN ({SPENT_WAKES} LIMIT 1000)"), cutoff)).await
     }
 }

@@ -7,6 +7,7 @@
 mod sql;
 
 mod append;
+mod audit;
 mod claims;
 mod conn;
 mod decisions;
@@ -40,6 +41,7 @@ use std::time::Duration;
 use sqlx::migrate::Migrator;
 
 pub use self::append::Append;
+pub use self::audit::AuditRecord;
 pub use self::claims::{Claim, Sign};
 pub use self::conn::{Conn, Tx};
 pub use self::hub::{Head, Hub, Notice, Topic, Watch};

@@ -86,12 +86,12 @@ impl Tx {
         self.execute(sql!(update, &queue.lane.0, due_at, json(&queue.state), queue.key)).await.map(drop)
     }
 
-    /// Its runs stay.
+    /// Its runs and audit entries stay.
     pub async fn delete_queue(&mut self, queue: &Queue) -> Result<()> {
         for table in ["queue_settings", "tasks", "task_needs", "task_reports", "ledger"] {
             self.execute(sql!(format!("DELETE FROM {table} WHERE queue = $1"), queue.key)).await?;
         }
-        self.execute(sql!("DELETE FROM decisions WHERE asker = $1", queue.path())).await?;
+        self.retire_decisions(&queue.path(), None).await?;
         self.notify(Topic::Runs);
         self.execute(sql!("DELETE FROM queues WHERE pk = $1", queue.key)).await.map(drop)
     }

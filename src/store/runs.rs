@@ -216,7 +216,7 @@ impl Tx {
         }
     }
 
-    /// Deletes a run as it was loaded. It conflicts if the run has moved on since. Its wakes stay, to be delivered.
+    /// Deletes a run as it was loaded. It conflicts if the run has moved on since. Its wakes and audit entries stay.
     pub async fn delete_run(&mut self, run: &StoredRun) -> Result<()> {
         if self.execute(sql!("DELETE FROM runs WHERE pk = $1 AND seq = $2", run.key, run.seq())).await? == 0 {
             return Err(super::Error::Conflict);
@@ -224,7 +224,7 @@ impl Tx {
         self.delete_events(run.key).await?;
         self.delete_jobs(vec![run.key]).await?;
         self.execute(sql!("DELETE FROM run_specs WHERE run = $1", run.key)).await?;
-        self.execute(sql!("DELETE FROM decisions WHERE asker = $1", format!("runs/{}", run.id()))).await?;
+        self.retire_decisions_of(run).await?;
         for (name, value) in &run.spec.labels {
             self.execute(sql!(
                 "DELETE FROM run_labels WHERE label = $1 AND run = $2",

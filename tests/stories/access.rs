@@ -5,7 +5,7 @@ use std::io::Read;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::{Api, Home, Reply, assert_has};
+use crate::support::{Api, Home, Reply, assert_has, until};
 use crate::wakes::gated;
 
 fn issue(admin: &Api, name: &str, scopes: &[&str]) -> Api {
@@ -129,6 +129,50 @@ fn the_audit_says_who_approved_what_and_what_ran() {
     assert_has(&json!(rows), json!([{"decided_by": "reviewer", "action": "'=deploy()"}, {"ran": ""}]));
     assert_eq!(server.get("/audit?format=csv&limit=1").text.as_bytes(), sheet);
     assert!(String::from_utf8(home.cli(&["audit"]).stdout).unwrap().contains("canary"));
+}
+
+#[test]
+fn the_audit_outlives_runs_and_queues_and_keeps_its_order() {
+    let home = Home::new();
+    let server = home.serve();
+    let asking = |id: &str, goal: &str| {
+        let mut spec = gated("deploy", json!("ops"));
+        (spec["id"], spec["goal"], spec["input"]) = (json!(id), json!(goal), json!({"for": id}));
+        server.run(spec)
+    };
+    let runs = ["a", "b", "c"].map(|id| asking(id, "first"));
+    for run in runs.iter().rev() {
+        let answered = server.answer(run, "approve", Value::Null);
+        let ended = answered["ended_at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+        until("the clock has moved on", || jiff::Timestamp::now().as_millisecond() > ended.as_millisecond());
+    }
+    server.put("/queues/q", json!({"spec": {"verify": "true"}})).expect(200);
+    server.post("/queues/q/tasks", json!({"tasks": [{"id": "t"}]})).expect(200);
+    server.post("/queues/q/decisions/discovery-0", json!({"decision": "reject"})).expect(200);
+    let whole = server.items("/audit");
+    assert_has(&json!(whole), json!([{"run_id": "c"}, {"run_id": "b"}, {"run_id": "a"}, {"queue": "q"}]));
+    let page_by_page = |path: &str| {
+        let (mut page, mut items) = (server.get(path).expect(200), Vec::new());
+        loop {
+            items.extend(page["items"].as_array().unwrap().clone());
+            let Some(next) = page["next"].as_str() else { return items };
+            page = server.get(&format!("{path}&after={next}")).expect(200);
+        }
+    };
+    assert_eq!(page_by_page("/decisions?status=executed&limit=1").len(), 3);
+
+    server.delete("/runs/b").expect(204);
+    server.delete("/queues/q").expect(204);
+    assert_eq!(page_by_page("/audit?limit=1"), whole);
+    let [since, end] = [1, 2].map(|index| whole[index]["decided_at"].as_str().unwrap());
+    assert_eq!(server.items(&format!("/audit?since={since}&until={end}")), whole[1..2]);
+    assert!(home.cli(&["prune", "--older-than", "0"]).status.success());
+    assert_eq!((server.items("/decisions"), page_by_page("/audit?limit=3")), (vec![], whole.clone()));
+
+    server.answer(&asking("a", "second"), "approve", Value::Null);
+    assert_eq!(server.items("/audit")[..4], whole, "a new run under an old id changes no entry");
+    assert!(home.cli(&["prune", "--older-than", "1d", "--audit-older-than", "0"]).status.success());
+    assert_has(&server.items("/audit").into(), json!([{"run_id": "a", "goal": "second"}]));
 }
 
 #[test]

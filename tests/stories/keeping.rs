@@ -77,11 +77,12 @@ fn prune_deletes_what_has_ended_and_spares_what_someone_still_needs() {
     server.run(json!({"id": "asking", "gate": {"always": true}, "act": "true", "verify": "false"}));
     server.run(json!({"id": "told", "verify": "echo said", "notify": {"recipient": "reader"}}));
     server.post("/wakes/claim", json!({"recipient": "reader", "owner": "me", "confirm": true})).expect(200);
+    server.post("/wakes/claim", json!({"recipient": "default", "limit": 1, "confirm": true})).expect(200);
     let undelivered = server.items("/wakes");
 
     assert_has(&prune(&home, &["--older-than", "1h"]), json!({"runs": [], "wakes": 0}));
     let expected =
-        json!({"runs": ["merged", "told"], "wakes": 1, "spared": [{"id": "unmerged"}, {"id": "uncommitted"}]});
+        json!({"runs": ["merged", "told"], "wakes": 2, "spared": [{"id": "unmerged"}, {"id": "uncommitted"}]});
     assert_has(&prune(&home, &["--older-than", "0", "--dry-run"]), expected.clone());
     assert_eq!(server.items("/runs").len(), 5);
     assert_has(&prune(&home, &["--older-than", "0"]), expected);
@@ -91,6 +92,26 @@ fn prune_deletes_what_has_ended_and_spares_what_someone_still_needs() {
     let folders = |name| fs::read_dir(home.data().join(name)).unwrap().count();
     assert_eq!((folders("worktrees"), folders("checkpoints")), (2, 2));
     assert_eq!(home.sh("git worktree list | wc -l").trim(), "3");
+}
+
+#[test]
+fn prune_deletes_an_undelivered_wake_only_if_nobody_has_ever_listened() {
+    let home = Home::new();
+    let server = home.serve();
+    let end_a_run = |recipient: &str| server.run(json!({"verify": "true", "notify": {"recipient": recipient}}));
+    let left_after_pruning = || {
+        prune(&home, &["--older-than", "0"]);
+        json!(server.items("/wakes"))
+    };
+    server.run(json!({"gate": {"always": true}, "act": "true", "verify": "false"}));
+    end_a_run("default");
+    end_a_run("absent");
+    assert_has(&left_after_pruning(), json!([{"kind": "decision_request"}, {"recipient": "absent"}]));
+
+    server.post("/wakes/claim", json!({"recipient": "default", "confirm": true})).expect(200);
+    left_after_pruning();
+    end_a_run("default");
+    assert_has(&left_after_pruning(), json!([{"recipient": "absent"}, {"recipient": "default"}]));
 }
 
 #[test]
