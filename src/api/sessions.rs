@@ -1,4 +1,7 @@
-//! Signing a browser in: one-time links, the sessions that they are traded for, and the cookie.
+//! Signing a browser in: one-time links, and the sessions that they are traded for.
+//!
+//! A session has two halves, and neither works alone. Browsers send the cookie to every port of a host, and so to any
+//! other server there. The key is in the page's own storage, which only its port can read, and its script sends it.
 
 use std::time::Duration;
 
@@ -19,9 +22,10 @@ use crate::domain::text;
 use crate::domain::time::Time;
 use crate::domain::token::{self, Scope};
 use crate::engine::{Engine, Error, now};
-use crate::store::Pass;
+use crate::store::{Pass, retrying};
 
 const COOKIE: &str = "loopgate_session";
+const KEY_HEADER: &str = "loopgate-session-key";
 /// 128 bits, which keeps a link on one line.
 const SECRET_DIGITS: usize = 32;
 const CODE_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -71,29 +75,38 @@ pub async fn link(engine: &Engine, caller: &Caller, asked: NewLink) -> Result<Si
         let digest = engine.store.read().await?.digest_of_token(name).await?;
         Some(digest.ok_or_else(|| Error::NotFound(format!("token named `{}`", text::one_line(name, 200))))?)
     };
-    let (code, expires_at) = issue(engine, Pass::Code, token.as_deref(), CODE_LIFE).await?;
+    let code = new_secret()?;
+    let expires_at = issue(engine, Pass::Code, &code, token.as_deref(), CODE_LIFE).await?;
     Ok(SignInLink { url: format!("{}{path}#code={code}", engine.base_url()), expires_at })
 }
 
 /// Whether a browser that is sent to `path` stays on the page.
-pub fn is_view(path: &str) -> bool {
+fn is_view(path: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\\#".contains(&byte);
     path == "/" || path.starts_with("/ui/") && path.bytes().all(is_plain)
 }
 
-async fn issue(engine: &Engine, pass: Pass, token: Option<&str>, life: Duration) -> Result<(String, Time)> {
-    let (secret, now) = (random_token("")?[..SECRET_DIGITS].to_owned(), now());
-    let mut tx = engine.store.begin().await?;
-    tx.add_pass(pass, &token::digest(&secret), token, now, now + life).await?;
-    tx.commit().await?;
-    Ok((secret, now + life))
+fn new_secret() -> Result<String> {
+    Ok(random_token("")?[..SECRET_DIGITS].into())
+}
+
+/// Gives the time at which it expires.
+async fn issue(engine: &Engine, pass: Pass, secret: &str, token: Option<&str>, life: Duration) -> Result<Time> {
+    let adding = retrying(|| async {
+        let (mut tx, now) = (engine.store.begin().await?, now());
+        tx.add_pass(pass, &token::digest(secret), token, now, now + life).await?;
+        tx.commit().await.map(|()| now + life)
+    });
+    Ok(adding.await?)
 }
 
 async fn spend(engine: &Engine, pass: Pass, secret: &str) -> Result<Option<Option<String>>> {
-    let mut tx = engine.store.begin().await?;
-    let token = tx.take_pass(pass, &token::digest(secret), now()).await?;
-    tx.commit().await?;
-    Ok(token)
+    let taking = retrying(|| async {
+        let mut tx = engine.store.begin().await?;
+        let token = tx.take_pass(pass, &token::digest(secret), now()).await?;
+        tx.commit().await.map(|()| token)
+    });
+    Ok(taking.await?)
 }
 
 /// Spends a one-time code, and gives the digest of the token that it stands for.
@@ -102,24 +115,32 @@ pub async fn redeem(engine: &Engine, access: &Access, code: &str) -> Result<Opti
     Ok(token.map(|token| token.unwrap_or_else(|| token::digest(&access.admin_token))))
 }
 
-/// Begins a session for the token with this digest, and gives its `Set-Cookie`.
-pub async fn begin(engine: &Engine, token: &str, headers: &HeaderMap) -> Result<String> {
-    let (secret, _) = issue(engine, Pass::Session, Some(token), SESSION_LIFE).await?;
-    Ok(set_cookie(&secret, SESSION_LIFE, headers))
-}
-
-/// Ends this browser's session, and gives the `Set-Cookie` that clears it.
-pub async fn end(engine: &Engine, headers: &HeaderMap) -> Result<String> {
-    if let Some(secret) = cookie(headers) {
-        spend(engine, Pass::Session, secret).await?;
-    }
-    Ok(set_cookie("", Duration::ZERO, headers))
-}
-
-/// `Lax`, so that a link in a notification opens signed in. [`require_own_origin`] stops what that lets through.
-fn set_cookie(secret: &str, life: Duration, headers: &HeaderMap) -> String {
+/// Begins a session for the token with this digest, and gives its `Set-Cookie` and its key.
+pub async fn begin(engine: &Engine, token: &str, headers: &HeaderMap) -> Result<(String, String)> {
+    // A loopgate on another port shares the cookie, and would lose its session if that changed.
+    let is_ours = |cookie: &&str| cookie.len() == SECRET_DIGITS && cookie.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let cookie = cookie(headers).filter(is_ours).map_or_else(new_secret, |cookie| Ok(cookie.into()))?;
+    let key = new_secret()?;
+    issue(engine, Pass::Session, &joined(&cookie, &key), Some(token), SESSION_LIFE).await?;
     let secure = if origin(headers).is_some_and(|origin| origin.scheme() == "https") { "; Secure" } else { "" };
-    format!("{COOKIE}={secret}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}", life.as_secs())
+    let life = SESSION_LIFE.as_secs();
+    Ok((format!("{COOKIE}={cookie}; Path=/; Max-Age={life}; HttpOnly; SameSite=Lax{secure}"), key))
+}
+
+/// Ends this browser's session.
+pub async fn end(engine: &Engine, headers: &HeaderMap) -> Result<()> {
+    if let Some(secret) = secret(headers) {
+        spend(engine, Pass::Session, &secret).await?;
+    }
+    Ok(())
+}
+
+fn joined(cookie: &str, key: &str) -> String {
+    format!("{cookie}.{key}")
+}
+
+fn secret(headers: &HeaderMap) -> Option<String> {
+    Some(joined(cookie(headers)?, headers.get(KEY_HEADER)?.to_str().ok()?))
 }
 
 fn cookie(headers: &HeaderMap) -> Option<&str> {
@@ -132,8 +153,8 @@ fn cookie(headers: &HeaderMap) -> Option<&str> {
 
 /// The digest of the token that this browser's session stands for.
 pub async fn token_of(engine: &Engine, headers: &HeaderMap) -> Result<Option<String>> {
-    let Some(secret) = cookie(headers) else { return Ok(None) };
-    Ok(engine.store.read().await?.session_token(&token::digest(secret), now()).await?)
+    let Some(secret) = secret(headers) else { return Ok(None) };
+    Ok(engine.store.read().await?.session_token(&token::digest(&secret), now()).await?)
 }
 
 fn origin(headers: &HeaderMap) -> Option<Url> {

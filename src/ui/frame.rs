@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract::{FromRequest, Request};
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 use serde::de::DeserializeOwned;
@@ -115,10 +115,9 @@ view!(
 /// Adds the page's headers, and turns problems into pages, unless the script asked for them as JSON.
 pub async fn dress(request: Request, next: Next) -> Response {
     let wants_json = request.headers().get(header::ACCEPT).is_some_and(|kinds| kinds == problem::CONTENT_TYPE);
-    let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET).map(ToString::to_string);
     let mut response = next.run(request).await;
     if !wants_json && response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == problem::CONTENT_TYPE) {
-        response = as_page(response, wanted).await.into_response();
+        response = as_page(response).await.into_response();
     }
     let headers = response.headers_mut();
     for (name, value) in [
@@ -133,12 +132,12 @@ pub async fn dress(request: Request, next: Next) -> Response {
     response
 }
 
-async fn as_page(response: Response, wanted: Option<String>) -> Result<Response> {
+async fn as_page(response: Response) -> Result<Response> {
     let (mut parts, body) = response.into_parts();
     let body = axum::body::to_bytes(body, 4 * MAX_BYTES).await.map_err(anyhow::Error::from)?;
     let problem: Problem = serde_json::from_slice(&body).map_err(anyhow::Error::from)?;
     let page = if parts.status == StatusCode::UNAUTHORIZED {
-        sign_in::page(wanted.as_deref(), &problem)?
+        sign_in::page(&problem)?
     } else {
         bare(&problem.title.clone(), &Trouble { problem })?
     };

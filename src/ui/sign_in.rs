@@ -33,15 +33,15 @@ pub fn signed_in_routes() -> Routes {
 view!(
     "sign_in.html",
     struct SignIn<'a> {
-        next: &'a str,
         refusal: &'a str,
     }
 );
 
-/// Stands in for the view at `wanted`, and leads there.
-pub fn page(wanted: Option<&str>, problem: &Problem) -> View {
+/// Stands in for any view that is asked for without a session, as every navigation is. If the script has a key, it
+/// fetches the view in its place.
+pub fn page(problem: &Problem) -> View {
     let refusal = if problem.code == REFUSED { problem.detail.as_str() } else { "" };
-    frame::bare("Sign in", &SignIn { next: wanted.unwrap_or("/"), refusal })
+    frame::bare("Sign in", &SignIn { refusal })
 }
 
 #[derive(Default, Deserialize)]
@@ -49,7 +49,6 @@ pub fn page(wanted: Option<&str>, problem: &Problem) -> View {
 struct Credentials {
     code: String,
     token: String,
-    next: String,
 }
 
 async fn sign_in(
@@ -70,13 +69,12 @@ async fn sign_in(
         401 => refused("this server does not know that token; it may have been revoked"),
         _ => problem,
     })?;
-    let next = if sessions::is_view(&given.next) { given.next.as_str() } else { "/" };
-    let cookie = sessions::begin(&engine, &digest, &headers).await?;
-    Ok(([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response())
+    let (cookie, key) = sessions::begin(&engine, &digest, &headers).await?;
+    Ok(([(header::SET_COOKIE, cookie)], key).into_response())
 }
 
-async fn sign_out(State(engine): Shared, headers: HeaderMap) -> Result<Response> {
-    Ok(([(header::SET_COOKIE, sessions::end(&engine, &headers).await?)], Redirect::to("/")).into_response())
+async fn sign_out(State(engine): Shared, headers: HeaderMap) -> Result<StatusCode> {
+    sessions::end(&engine, &headers).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 view!(

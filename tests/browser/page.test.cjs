@@ -2,6 +2,8 @@
 
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
+const { once } = require("node:events");
+const http = require("node:http");
 const { after, before, test } = require("node:test");
 const axe = require("axe-core");
 const { PHONE, Server, TOKEN, launch, visit } = require("./rig.cjs");
@@ -168,6 +170,35 @@ story("a link to a decision survives pasting a token", async (server) => {
   assert.equal(await page.evaluate(() => document.cookie), "");
 });
 
+story("a server on another port gets nothing that signs it in, while links, files and signing out work", async (server, open) => {
+  await server.run({ id: "r", act: "echo printed", verify: PASS });
+  await server.call("PUT", "/queues/q", { spec: { verify: PASS } });
+  await server.call("POST", "/queues/q/tasks", { tasks: [{ id: "t" }] });
+  await server.call("POST", "/queues/q/decisions/discovery-0", { decision: "approve" });
+  const page = await open("/");
+  const neighbour = http.createServer((request, response) => response.end(request.headers.cookie)).listen(0, "127.0.0.1");
+  await once(neighbour, "listening");
+  const cookie = await (await page.goto(`http://127.0.0.1:${neighbour.address().port}/`)).text();
+  neighbour.close().closeAllConnections();
+  assert.match(cookie, /loopgate_session=/);
+  assert.equal(await page.evaluate(() => localStorage.length), 0);
+  assert.equal((await fetch(`${server.url}/runs`, { headers: { cookie } })).status, 401);
+
+  await page.goto(`${server.url}/ui/runs/r`);
+  await page.locator("#step-0").evaluate((step) => (step.open = true));
+  const [text] = await Promise.all([page.context().waitForEvent("page"), page.getByRole("link", { name: "as text" }).first().click()]);
+  await text.getByText("printed").waitFor();
+  await text.close();
+  await page.goto(`${server.url}/ui/queues/q`);
+  const [ledger] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: "as CSV" }).click()]);
+  assert.equal(ledger.suggestedFilename(), "q-ledger.csv");
+  assert.match(fs.readFileSync(await ledger.path(), "utf8"), /"task"/);
+
+  await page.locator(".viewer").click();
+  await button(page, "Sign out").click();
+  await button(page, "Sign in").waitFor();
+});
+
 story("every view shows markup as text, fits a phone, and passes axe in both themes", async (server, open) => {
   const markup = `"'></textarea></pre><x-evil><img src=x>`;
   const env = { MARKUP: markup };
@@ -196,6 +227,7 @@ story("every view shows markup as text, fits a phone, and passes axe in both the
       await page.context().clearCookies();
     }
     await page.goto(server.url + (view.startsWith("/") ? view : "/"));
+    await page.locator("nav, #gate:not([hidden])").first().waitFor();
     await page.evaluate(() => document.querySelectorAll("details").forEach((details) => (details.open = true)));
     if (view === "/ui/runs/r") {
       for (const pane of ["output", "prompt", "diff"]) await page.locator(`#step-0-${pane}`, { hasText: markup }).waitFor();

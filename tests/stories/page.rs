@@ -7,24 +7,30 @@ use serde_json::{Value, json};
 
 use crate::support::{Api, Home, Reply, TOKEN, assert_has, open_terminal};
 
-/// Someone with a cookie, or with none.
+/// Someone with a session, or with none.
 #[derive(Clone)]
 struct Visitor {
     api: Api,
     cookie: String,
+    key: String,
 }
 
 impl Visitor {
     fn new(api: &Api) -> Visitor {
-        Visitor { api: api.clone(), cookie: String::new() }
+        Visitor { api: api.clone(), cookie: String::new(), key: String::new() }
+    }
+
+    fn request(&self, method: Method, path: &str) -> reqwest::blocking::RequestBuilder {
+        let request = self.api.anonymous(method, path).header("cookie", format!("other=1; {}", self.cookie));
+        request.header("loopgate-session-key", &self.key)
     }
 
     fn get(&self, path: &str) -> Reply {
-        Reply::of(self.api.anonymous(Method::GET, path).header("cookie", format!("other=1; {}", self.cookie)))
+        Reply::of(self.request(Method::GET, path))
     }
 
     fn post_from(&self, origin: Option<&str>, path: &str, fields: &[(&str, &str)]) -> Reply {
-        let request = self.api.anonymous(Method::POST, path).header("cookie", &self.cookie);
+        let request = self.request(Method::POST, path);
         let request = origin.into_iter().fold(request, |request, origin| request.header("origin", origin));
         Reply::of(request.body(serde_urlencoded::to_string(fields).unwrap()))
     }
@@ -36,10 +42,10 @@ impl Visitor {
     #[track_caller]
     fn signed_in(api: &Api, field: &str, secret: &str) -> Visitor {
         let reply = Visitor::new(api).post("/ui/sign-in", &[(field, secret)]);
-        assert_eq!(reply.status, 303, "{}", reply.text);
+        assert_eq!(reply.status, 200, "{}", reply.text);
         let cookie = reply.headers["set-cookie"].to_str().unwrap();
         assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite") && !cookie.contains(secret), "{cookie}");
-        Visitor { api: api.clone(), cookie: cookie.split(';').next().unwrap().into() }
+        Visitor { api: api.clone(), cookie: cookie.split(';').next().unwrap().into(), key: reply.text }
     }
 
     #[track_caller]
@@ -71,7 +77,6 @@ fn a_link_signs_in_once_and_the_session_outlives_the_server() {
     server.run(gated("r", json!("deploy")));
     let stranger = Visitor::new(&server).get("/ui/runs/r/decisions/gate-0");
     assert!(stranger.status == 401 && !stranger.text.contains("deploy"));
-    assert!(stranger.text.contains(r#"name="next" value="/ui/runs/r/decisions/gate-0""#));
     assert!(server.get("/").text.contains("<title>(1) Inbox"), "a bearer header works too");
 
     assert!(!home.loopgate().arg("open").env("LOOPGATE_RUN_ID", "r").output().unwrap().status.success());
@@ -90,7 +95,7 @@ fn a_link_signs_in_once_and_the_session_outlives_the_server() {
     visitor.api = server.api.clone();
     assert!(visitor.view("/").contains("deploy"));
     assert_eq!(visitor.get("/runs/r").expect(200)["status"], "paused");
-    assert_eq!(visitor.post("/ui/sign-out", &[]).status, 303);
+    assert_eq!(visitor.post("/ui/sign-out", &[]).status, 204);
     assert_eq!(visitor.get("/").status, 401);
 
     let mut visitor = Visitor::signed_in(&server, "token", TOKEN);
@@ -101,19 +106,33 @@ fn a_link_signs_in_once_and_the_session_outlives_the_server() {
 }
 
 #[test]
-fn signing_in_never_leads_off_the_site() {
+fn the_cookie_that_other_ports_receive_opens_nothing() {
     let home = Home::new();
     let server = home.serve();
-    for (next, goes_to) in [
-        ("/ui/runs?q=a", "/ui/runs?q=a"),
-        ("//example.com", "/"),
-        ("/\\example.com", "/"),
-        ("https://example.com/ui/", "/"),
-        ("/ui/\r\nx: y", "/"),
+    server.run(gated("r", json!("deploy")));
+    let visitor = Visitor::signed_in(&server, "token", TOKEN);
+    let cookie_again = visitor.cookie.split_once('=').unwrap().1.into();
+    for half in [
+        Visitor { key: String::new(), ..visitor.clone() },
+        Visitor { key: cookie_again, ..visitor.clone() },
+        Visitor { cookie: String::new(), ..visitor.clone() },
     ] {
-        let reply = Visitor::new(&server).post("/ui/sign-in", &[("token", TOKEN), ("next", next)]);
-        assert_eq!(reply.headers["location"], goes_to);
+        for path in ["/", "/ui/runs/r", "/ui/live", "/runs", "/audit"] {
+            assert_eq!(half.get(path).status, 401, "{path}");
+        }
+        for path in ["/ui/runs/r/decisions/gate-0", "/runs", "/sign-in-links", "/ui/sign-in", "/ui/sign-out"] {
+            assert_eq!(half.post(path, &[("decision", "approve")]).status, 401, "{path}");
+        }
     }
+    let again = visitor.post("/ui/sign-in", &[("token", TOKEN)]);
+    assert!(again.headers["set-cookie"].to_str().unwrap().starts_with(&visitor.cookie), "other ports' sessions go on");
+    assert!(visitor.view("/").contains("deploy"));
+}
+
+#[test]
+fn a_link_never_leads_off_the_site() {
+    let home = Home::new();
+    let server = home.serve();
     server.post("/sign-in-links", json!({"path": ".example.com/"})).expect(422);
     server.post("/sign-in-links", json!({"token": "nobody"})).expect(404);
 }

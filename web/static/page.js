@@ -21,6 +21,40 @@ const keyOf = (node) => (node instanceof Element && node.getAttribute("id")) || 
 const drafts = (root) =>
   [...root.querySelectorAll("textarea")].filter((box) => box.value !== box.defaultValue).map((box) => box.value);
 
+// The session
+
+/** Unlike the cookie, which every port of this host receives, the storage is this page's alone. */
+const SESSION_KEY = "loopgate-session-key";
+
+/** `fetch`, with the half of the session that the browser does not send by itself. @type {(address: string, options?: RequestInit) => Promise<Response>} */
+const call = (address, options = {}) =>
+  fetch(address, { ...options, headers: { ...options.headers, [SESSION_KEY]: localStorage.getItem(SESSION_KEY) ?? "" } });
+
+/** A navigation carries no key, so it gets the sign-in form. This puts the view in its place, or else shows the form. */
+async function enter() {
+  const gate = document.getElementById("gate");
+  if (!gate) return;
+  const response = localStorage.getItem(SESSION_KEY) ? await call(location.href).catch(() => undefined) : undefined;
+  if (!response || response.status === 401) return void (gate.hidden = false);
+  const page = await parse(response);
+  document.title = page.title;
+  document.body.replaceWith(page.body);
+  document.getElementById(location.hash.slice(1))?.scrollIntoView();
+}
+
+/** Follows a link to the API, which wants the key too. @type {(event: MouseEvent) => Promise<void>} */
+async function openFile(event) {
+  const link = event.target instanceof Element && event.target.closest("a[data-file]");
+  if (!(link instanceof HTMLAnchorElement) || event.button > 1) return;
+  event.preventDefault();
+  const file = await call(link.href).then((response) => (response.ok ? response.blob() : undefined), () => undefined);
+  if (!file) return tellConnection("That could not be fetched. Reload, and try again.");
+  const copy = Object.assign(document.createElement("a"), { href: URL.createObjectURL(file) });
+  if (link.download) copy.download = link.download;
+  else copy.target = "_blank";
+  copy.click();
+}
+
 // Updating in place
 
 /** Nodes that stay although the server no longer sends them. @type {WeakSet<Node>} */
@@ -76,7 +110,7 @@ function morphChildren(shown, fresh) {
 }
 
 /** The card's own view. @type {(card: HTMLElement) => Promise<Document>} */
-const pageOf = async (card) => parse(await fetch(`/ui/${card.id}`));
+const pageOf = async (card) => parse(await call(`/ui/${card.id}`));
 
 /** Shows how a decision was settled, in its card's place. @type {(card: HTMLElement, page: Document, unsent: string[]) => void} */
 function settle(card, page, unsent) {
@@ -118,7 +152,7 @@ function holdAnswers() {
 
 // Staying live
 
-/** @type {EventSource | undefined} */
+/** @type {AbortController | undefined} */
 let stream;
 let timer = 0;
 /** Updates and forms take turns, so that an older view never replaces a newer one. */
@@ -138,7 +172,7 @@ async function refresh() {
   isQueued = true;
   await inTurn(async () => {
     isQueued = false;
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(15_000) });
+    const response = await call(location.href, { signal: AbortSignal.timeout(15_000) });
     if (response.ok) {
       tellConnection("");
       await show(await parse(response));
@@ -153,7 +187,7 @@ async function refresh() {
 }
 
 function connect() {
-  stream?.close();
+  stream?.abort();
   clearTimeout(timer);
   const address = document.body.dataset.live;
   if (!address) return;
@@ -161,12 +195,16 @@ function connect() {
   const lookAfter = (delay) => void (timer = setTimeout(() => refresh().then(connect), delay));
   // A browser has six connections for each server, so a hidden tab gives its own up, and only keeps its count.
   if (document.hidden) return lookAfter(HIDDEN_POLL_MS);
-  const source = (stream = new EventSource(address));
-  source.onmessage = refresh;
-  source.onerror = () => {
-    source.close();
-    lookAfter(RETRY_MS);
-  };
+  const { signal } = (stream = new AbortController());
+  const lost = () => signal.aborted || lookAfter(RETRY_MS);
+  listen(address, signal).then(lost, lost);
+}
+
+/** Looks again whenever the stream says anything. An `EventSource` could not send the key. @type {(address: string, signal: AbortSignal) => Promise<void>} */
+async function listen(address, signal) {
+  const response = await call(address, { signal });
+  const reader = response.ok ? response.body?.getReader() : undefined;
+  while ((await reader?.read())?.value) refresh();
 }
 
 // What is fetched once it is unfolded
@@ -185,7 +223,7 @@ async function followOutput(pane) {
   logs.set(pane, log);
   log.stop = new AbortController();
   try {
-    const response = await fetch(`${pane.dataset.output}?follow=true&offset=${log.offset}`, { signal: log.stop.signal });
+    const response = await call(`${pane.dataset.output}?follow=true&offset=${log.offset}`, { signal: log.stop.signal });
     const [reader, decoder] = [response.ok ? response.body?.getReader() : undefined, new TextDecoder()];
     for (let chunk; (chunk = (await reader?.read())?.value); ) {
       log.offset += chunk.length;
@@ -206,7 +244,7 @@ async function followOutput(pane) {
 async function fetchOnce(pane) {
   if (fetched.has(pane)) return;
   fetched.add(pane);
-  const response = await fetch(pane.dataset.diff ?? pane.dataset.text ?? "").catch(() => undefined);
+  const response = await call(pane.dataset.diff ?? pane.dataset.text ?? "").catch(() => undefined);
   if (!response?.ok) fetched.delete(pane);
   if (!response) return;
   if (pane.dataset.diff) pane.replaceChildren(...all(await parse(response), ".diff, #problem"));
@@ -230,7 +268,7 @@ function enliven() {
 /** @type {(address: string, fields: FormData) => Promise<Response>} */
 function post(address, fields) {
   const body = new URLSearchParams([...fields].map(([name, value]) => [name, String(value)]));
-  return fetch(address, { method: "POST", body, headers: { Accept: "application/problem+json" } });
+  return call(address, { method: "POST", body, headers: { Accept: "application/problem+json" } });
 }
 
 /** Puts a refusal beside the field that it names, or else in the form's own place for it. @type {(form: HTMLElement, problem: {detail: string, pointer?: string}) => void} */
@@ -257,6 +295,9 @@ async function send(form, fields) {
     refuse(form, await response.json());
     const page = card && response.status === 409 ? await pageOf(card) : undefined;
     if (card && page?.querySelector(".settled")) settle(card, page, drafts(card));
+  } else if (form.matches("#sign-in, #sign-out")) {
+    localStorage.setItem(SESSION_KEY, await response.text());
+    location.reload();
   } else if (card) {
     settle(card, await parse(response), []);
     card.focus({ preventScroll: true });
@@ -298,28 +339,32 @@ function preview() {
   previews = previews.then(update).catch(() => {});
 }
 
-/** Trades a link's one-time code for a session. Someone who is signed in already just goes on. */
+/** Trades a link's one-time code for a session, and says whether it did. Someone who is signed in already just goes on. */
 async function redeemCode() {
   const code = new URLSearchParams(location.hash.slice(1)).get("code");
-  if (!code) return;
+  if (!code) return false;
   history.replaceState(null, "", location.pathname + location.search);
   const fields = new FormData();
   fields.set("code", code);
   const [response, form] = [await post("/ui/sign-in", fields), document.getElementById("sign-in")];
-  if (response.redirected) location.reload();
+  if (response.ok) localStorage.setItem(SESSION_KEY, await response.text());
   else if (form) refuse(form, await response.json());
+  return response.ok;
 }
 
+document.addEventListener("click", openFile);
+document.addEventListener("auxclick", openFile);
 document.addEventListener("toggle", enliven, true);
 document.addEventListener("input", preview);
 document.addEventListener("visibilitychange", () => {
   connect();
   enliven();
 });
-addEventListener("hashchange", redeemCode);
+addEventListener("hashchange", async () => (await redeemCode()) && location.reload());
+await redeemCode();
+await enter();
 enliven();
 preview();
 connect();
-await redeemCode();
 
 export {};
