@@ -1,4 +1,4 @@
-//! A run's workspace: diffs, and restoring a checkpoint.
+//! Workspaces: diffs, restoring a checkpoint, and merging a result.
 
 use axum::Json;
 use axum::extract::State;
@@ -14,12 +14,17 @@ use super::problem::Result;
 use super::runs::require_sight;
 use super::steps::plain_text;
 use super::{Routes, Shared};
-use crate::domain::files::Restored;
+use crate::domain::files::{Merged, Restored};
 use crate::domain::text;
 use crate::domain::token::Scope;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_run_diff)).routes(routes!(get_step_diff)).routes(routes!(restore_run))
+    Routes::new()
+        .routes(routes!(get_run_diff))
+        .routes(routes!(get_step_diff))
+        .routes(routes!(restore_run))
+        .routes(routes!(merge_run))
+        .routes(routes!(merge_queue))
 }
 
 /// Read all that a run has changed
@@ -66,4 +71,28 @@ async fn restore_run(
 ) -> Result<Json<Restored>> {
     caller.require(Scope::Decide)?;
     Ok(Json(engine.restore_run(&id, &text::of_value(&restore.to), &caller.name).await?))
+}
+
+/// Merge a run's verified result into its `workdir`
+///
+/// Uncommitted edits there are kept. If that cannot be done, nothing changes and the 409 names the files.
+#[utoipa::path(
+    post, path = "/runs/{id}/merge", tag = "runs", params(("id" = String, Path)),
+    responses((status = OK, description = "What was merged.", body = Merged))
+)]
+async fn merge_run(State(engine): Shared, caller: Caller, Path(id): Path<String>) -> Result<Json<Merged>> {
+    caller.require(Scope::Admin)?;
+    Ok(Json(engine.merge_run(&id).await?))
+}
+
+/// Merge the work of a queue's done tasks into its `workdir`
+///
+/// Uncommitted edits there are kept. If that cannot be done, nothing changes and the 409 names the files.
+#[utoipa::path(
+    post, path = "/queues/{name}/merge", tag = "queues", params(("name" = String, Path)),
+    responses((status = OK, description = "What was merged.", body = Merged))
+)]
+async fn merge_queue(State(engine): Shared, caller: Caller, Path(name): Path<String>) -> Result<Json<Merged>> {
+    caller.require(Scope::Admin)?;
+    Ok(Json(engine.merge_queue(&name).await?))
 }

@@ -21,6 +21,7 @@ mod inspect;
 mod keeping;
 mod learning;
 mod log_file;
+mod merge;
 mod narrate;
 mod open;
 mod plan;
@@ -74,6 +75,8 @@ enum Command {
     Logs(inspect::Logs),
     /// Show what a run has changed
     Diff(inspect::Diff),
+    /// Bring the verified result of a run or a queue into your folder, keeping your own edits
+    Merge(merge::Merge),
     /// Show an optimization's scores
     Scores(learning::Scores),
     /// Show the lessons in a named memory, or delete one
@@ -132,6 +135,7 @@ impl Command {
             Command::Show(command) => command.run(global).await,
             Command::Logs(command) => command.run(global).await,
             Command::Diff(command) => command.run(global).await,
+            Command::Merge(command) => command.run(global).await,
             Command::Scores(command) => command.run(global).await,
             Command::Memory(command) => command.run(global).await,
             Command::Restore(command) => command.run(global).await,

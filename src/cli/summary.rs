@@ -1,7 +1,7 @@
 //! How a run stands, and what to do next.
 
 use super::flags::stop_flag;
-use super::term::{ACCENT, DIM, Text, paint, quoted};
+use super::term::{ACCENT, DIM, Text, paint};
 use super::{Global, question, table, wording};
 use crate::domain::run::Status;
 use crate::engine::RunView;
@@ -46,11 +46,12 @@ pub fn next_steps(global: &Global, run: &RunView) -> Vec<Text> {
     if changed {
         suggest(format!("diff {id}"), "see what changed");
         match &run.branch {
-            Some(branch) if run.status == Status::Succeeded || run.optimize.is_some() => {
-                let elsewhere =
-                    run.spec.workdir.as_ref().filter(|folder| std::env::current_dir().ok().as_ref() != Some(folder));
-                let elsewhere = elsewhere.map(|folder| format!(" -C {}", quoted(&folder.to_string_lossy())));
-                steps.push((format!("git{} merge {branch}", elsewhere.unwrap_or_default()), "take the result".into()));
+            Some(_) if run.status == Status::Succeeded || run.optimize.is_some() => {
+                let queue = run.labels.get("queue").filter(|_| run.labels.contains_key("task"));
+                suggest(
+                    format!("merge {}", queue.map_or(id.clone(), |queue| format!("queues/{queue}"))),
+                    "take the result",
+                );
             }
             None if run.status.has_ended() => {
                 suggest(format!("restore {id} start"), "put your files back as they were")

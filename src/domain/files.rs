@@ -62,3 +62,18 @@ pub struct Restored {
     pub undo: String,
     pub by: String,
 }
+
+/// A result that was brought into its `workdir`.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Merged {
+    pub branch: String,
+    /// The top of the checkout, or the plain folder.
+    #[schema(value_type = String)]
+    pub folder: PathBuf,
+    /// The files that were written or removed.
+    pub files: Vec<String>,
+    /// Where the checked-out branch has moved. Null for a plain folder, and if there was nothing to merge.
+    pub commit: Option<String>,
+    /// The result was built on uncommitted edits, which are now in the history as a commit of their own.
+    pub commits_your_edits: bool,
+}

@@ -1,5 +1,6 @@
 //! What people do with a run's checkpoints: read diffs, and restore.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -49,7 +50,8 @@ impl Engine {
         self.see_through(async move {
             // A run that is claimed after the check below waits for this before it touches its files.
             let _alone = blocking(move || workspace::begin_restore(&data)).await?;
-            engine.require_idle_folder(&run).await?;
+            let shared = (!run.spec.worktree).then_some(&*place_of(&run)?.dir);
+            engine.require_idle(shared, Some(&run)).await?;
             let (tree, message) = (to.clone(), format!("Restore a checkpoint of loopgate run {}", run.id()));
             let undo = engine.with_files(&run, move |workspace, _| {
                 let undo = workspace.restore(&tree)?;
@@ -99,25 +101,30 @@ impl Engine {
         })
     }
 
-    async fn require_idle_folder(&self, run: &StoredRun) -> Result<()> {
-        let dir = &place_of(run)?.dir;
-        let working = self.store.read().await?.working_runs(run.origin.workspace_key(run.key)).await?;
-        let is_here = |(id, folder): &(String, Option<String>)| {
-            let overlaps = |folder: &String| dir.starts_with(folder) || std::path::Path::new(folder).starts_with(dir);
-            id == outer_id(run.id()) || (!run.spec.worktree && folder.as_ref().is_some_and(overlaps))
-        };
-        working.into_iter().find(is_here).map_or(Ok(()), |(id, _)| {
-            let message = format!("run `{id}` is working in {}; pause or cancel it first", dir.display());
-            Err(Refusal::conflict("workspace_busy", message).into())
-        })
+    /// Refuses while any run works in place in `folder`, or while `run` is being driven.
+    pub(super) async fn require_idle(&self, folder: Option<&Path>, run: Option<&StoredRun>) -> Result<()> {
+        let key = run.map_or(0, |run| run.origin.workspace_key(run.key));
+        let working = self.store.read().await?.working_runs(key).await?;
+        for key in working {
+            let Some(other) = self.store.read().await?.run_by_key(key).await? else { continue };
+            let overlaps = |(ours, theirs): (&Path, &Path)| ours.starts_with(theirs) || theirs.starts_with(ours);
+            let is_here = other.origin.machine.as_deref().is_none_or(|machine| Some(machine) == self.machine());
+            if run.is_some_and(|run| outer_id(run.id()) == other.id())
+                || (is_here && folder.zip(other.folder_in_place()).is_some_and(overlaps))
+            {
+                let message = format!("run `{}` is working on these files; pause or cancel it first", other.id());
+                return Err(Refusal::conflict("workspace_busy", message).into());
+            }
+        }
+        Ok(())
     }
 
-    async fn step_of(&self, run: &StoredRun, iteration: u64) -> Result<Step> {
+    pub(super) async fn step_of(&self, run: &StoredRun, iteration: u64) -> Result<Step> {
         let step = self.store.read().await?.step(run.key, iteration).await?;
         step.ok_or_else(|| Error::NotFound(format!("step {iteration} in run `{}`", run.id())))
     }
 
-    fn workspace_of(&self, run: &StoredRun) -> Workspace {
+    pub(super) fn workspace_of(&self, run: &StoredRun) -> Workspace {
         Workspace::new(&self.config.data, run.origin.workspace_key(run.key), run.spec.clone())
     }
 

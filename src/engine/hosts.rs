@@ -9,8 +9,9 @@ use futures_util::future::BoxFuture;
 
 use super::{Engine, Result, Role};
 use crate::domain::refusal::Refusal;
-use crate::domain::run::Lane;
+use crate::domain::run::{Lane, Origin};
 use crate::domain::spec::Spec;
+use crate::domain::time::Time;
 use crate::hooks::logs::LogStore;
 use crate::store::{Chunks, DueRun, RunKey, StoredRun};
 
@@ -27,6 +28,17 @@ impl Engine {
             Some(host) if needs_folder => Lane::host(host),
             _ => Lane::ANY,
         }
+    }
+
+    /// The name that this machine had when the data folder was first used. Its other data folders share it.
+    pub(super) fn machine(&self) -> Option<&str> {
+        self.store.host().map(|host| host.rsplit_once('-').map_or(host, |(machine, _)| machine))
+    }
+
+    /// The origin of a run that is started here.
+    pub(super) fn origin(&self, id: String, started_by: String, lane: Lane, created_at: Time) -> Origin {
+        let machine = self.machine().map(String::from);
+        Origin { id: id.into(), created_at, started_by, lane, machine, ..Origin::default() }
     }
 
     /// Whether the run has checkpoints, and another host has them.

@@ -12,7 +12,7 @@ use super::scheduler::{LONGEST_NAP, keep_up};
 use super::{Created, Engine, Error, NewRun, Result, now};
 use crate::domain::input::check_name;
 use crate::domain::named::{LoopSettings, LoopStart, NamedLoop};
-use crate::domain::run::{Lane, Origin, Run};
+use crate::domain::run::{Lane, Run};
 use crate::domain::text;
 use crate::store::{Append, Page, Topic, Window};
 
@@ -102,8 +102,7 @@ impl Engine {
         };
         let mut started = None;
         if last.is_none_or(|run| run.status().has_ended()) {
-            let (id, started_by) = (generate_id().into(), format!("schedule:{name}"));
-            let origin = Origin { id, created_at: now, started_by, lane: lane.clone(), ..Origin::default() };
+            let origin = self.origin(generate_id(), format!("schedule:{name}"), lane.clone(), now);
             let mut run = Run::begin(origin, Arc::new(named.spec_for(LoopStart::default())));
             tx.append(&[&Append::creating(&mut run, None)]).await?;
             started = Some(run.id().into());

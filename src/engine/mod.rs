@@ -15,6 +15,7 @@ mod learning;
 mod leftovers;
 mod lookout;
 mod loops;
+mod merging;
 mod ownership;
 mod prune;
 mod push;

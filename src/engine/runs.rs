@@ -7,7 +7,7 @@ use super::faults::crash_point;
 use super::{Engine, Error, Result, Role, RunView, Which, blocking, episodes, now};
 use crate::domain::input::Invalid;
 use crate::domain::refusal::Refusal;
-use crate::domain::run::{Intent, Origin, Resume, Run, Status};
+use crate::domain::run::{Intent, Resume, Run, Status};
 use crate::domain::spec::Spec;
 use crate::domain::text;
 use crate::store::{self, Append, Page, RunFilter, RunKey, Scope, StoredRun, Window};
@@ -54,7 +54,7 @@ impl Engine {
             self.take_on(Scope::Lane(lane.clone()));
         }
         let request_key = request_key.map(|key| text::fingerprint(&[by.as_str(), &key].into()));
-        let origin = Origin { id: id.into(), created_at: now(), started_by: by, lane, ..Origin::default() };
+        let origin = self.origin(id, by, lane, now());
         let engine = self.clone();
         self.see_through(async move { engine.store_new(Run::begin(origin, spec), request_key).await }).await
     }

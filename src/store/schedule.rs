@@ -45,13 +45,10 @@ impl Conn {
             .collect()
     }
 
-    /// The id and folder of each run that is being driven in place, and of `also` if it is being driven at all.
-    pub async fn working_runs(&mut self, also: RunKey) -> Result<Vec<(String, Option<String>)>> {
-        let query = sql!(
-            "SELECT id, turn_folder FROM runs WHERE owner IS NOT NULL AND (turn_folder IS NOT NULL OR pk = $1)",
-            also
-        );
-        self.all(query).await?.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+    /// The runs that are being driven in place, and `also` if it is being driven at all.
+    pub async fn working_runs(&mut self, also: RunKey) -> Result<Vec<RunKey>> {
+        let query = sql!("SELECT pk FROM runs WHERE owner IS NOT NULL AND (turn_folder IS NOT NULL OR pk = $1)", also);
+        self.all(query).await?.iter().map(|row| row.get(0)).collect()
     }
 
     pub async fn runs_owned_by(&mut self, node: &str) -> Result<Vec<RunKey>> {

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::folder::{Folder, wait_for_next_second};
-use super::repository::Repository;
+use super::repository::{Repository, SNAPSHOT_SUBJECTS};
 use super::worktree::Worktree;
-use super::{Layout, Workspace, disk, git};
+use super::{Layout, Workspace, disk};
 use crate::domain::files::Place;
 use crate::domain::run::Landing;
 use crate::domain::spec::Spec;
@@ -45,7 +45,8 @@ impl Workspace {
         earlier.recover(&left)?;
         let theirs = earlier.seal("Keep the work of an attempt that did not pass")?.commit;
         let (worktree, folder) = self.open_worktree()?;
-        let Ok(tree) = worktree.merge(&worktree.base, &theirs.context("the attempt had no worktree")?)? else {
+        let (tree, None) = worktree.checkout.merge(&worktree.base, &theirs.context("the attempt had no worktree")?)?
+        else {
             return Ok(());
         };
         worktree.checkout.git().run(&[&"read-tree", &"--reset", &"-u", &tree])?;
@@ -64,15 +65,15 @@ impl Workspace {
         if folder.snapshot()? == verified {
             let (queue, queue_folder) = result.open_worktree()?;
             let (commit, tip) = (own.tip()?, queue.tip()?);
-            if own.holds(&tip, &commit)? {
+            if own.checkout.holds(&tip, &commit)? {
                 return queue.move_to(&tip, &queue_folder).map(|()| Landing::Landed);
-            } else if own.holds(&commit, &tip)? {
+            } else if own.checkout.holds(&commit, &tip)? {
                 return queue.move_to(&commit, &queue_folder).map(|()| Landing::Landed);
             }
-            let tree = match own.merge(&tip, &commit)? {
-                Ok(tree) => tree,
-                Err(files) => return Ok(Landing::Conflict(files)),
-            };
+            let (tree, conflicts) = own.checkout.merge(&tip, &commit)?;
+            if let Some(files) = conflicts {
+                return Ok(Landing::Conflict(files.iter().map(|path| path.display().to_string()).collect()));
+            }
             let message =
                 own.checkout.shared().line(&[&"log", &"-1", &"--no-show-signature", &"--format=%B", &commit])?;
             let merged = queue.checkout.commit(&tree, &message)?;
@@ -112,9 +113,11 @@ impl Workspace {
 }
 
 impl Worktree {
-    fn tip(&self) -> Result<String> {
+    pub(super) fn tip(&self) -> Result<String> {
         let found = self.checkout.commit_of(&format!("refs/heads/{}", self.branch))?;
-        found.with_context(|| format!("the branch {} is gone; to start again, remove the queue", self.branch))
+        found.with_context(|| {
+            format!("the branch {} is gone; if it was a queue's, remove the queue to start again", self.branch)
+        })
     }
 
     /// Where a queue's branch is to be. While it holds no work that the user lacks, it follows their tracked files.
@@ -123,34 +126,17 @@ impl Worktree {
         let theirs = Repository::around(workdir)?.filter(|theirs| theirs.common_dir == self.checkout.common_dir);
         let Some(theirs) = theirs else { return Ok(tip) };
         let Some(head) = theirs.commit_of("HEAD")? else { return Ok(tip) };
-        let followed = if self.holds(&head, &tip)? {
+        let followed = if theirs.holds(&head, &tip)? {
             theirs.commit_uncommitted(&self.support())?
         } else if tip == disk::load(&record)?.unwrap_or_else(|| self.base.clone()) {
             // The branch only goes forward, or the tasks that are under way would conflict with it.
-            let tree = format!("{}^{{tree}}", theirs.commit_uncommitted(&self.support())?);
-            let tree = theirs.shared().line(&[&"rev-parse", &tree])?;
-            let news = (!self.holds(&tip, &head)?).then_some(head.as_str());
-            self.checkout.commit_merging(&tree, news, "Take in what changed before any task was done")?
+            let tree = theirs.tree_of(&theirs.commit_uncommitted(&self.support())?)?;
+            let news = (!theirs.holds(&tip, &head)?).then_some(head.as_str());
+            self.checkout.commit_merging(&tree, news, SNAPSHOT_SUBJECTS[1])?
         } else {
             return Ok(tip);
         };
         disk::save(&record, &followed).map(|()| followed)
-    }
-
-    /// Whether `ancestor` is `commit` or lies in its history.
-    fn holds(&self, commit: &str, ancestor: &str) -> Result<bool> {
-        Ok(self.checkout.shared().ask(&[&"merge-base", &"--is-ancestor", &ancestor, &commit], &[])?.is_some())
-    }
-
-    /// The tree that merges two commits, or the files in which they conflict. No file is touched.
-    fn merge(&self, ours: &str, theirs: &str) -> Result<Result<String, Vec<String>>> {
-        let pair = format!("{ours} {theirs}\n");
-        let output = (self.checkout.git())
-            .feed(&[&"merge-tree", &"--stdin", &"--name-only", &"--no-messages"], pair.as_bytes())
-            .context("merging tasks needs git 2.39 or later")?;
-        let mut fields = git::fields(&output).map(git::line);
-        let (status, tree) = fields.next().zip(fields.next()).context("git merge-tree printed nothing")?;
-        Ok(if status == "1" { Ok(tree) } else { Err(fields.collect()) })
     }
 
     fn point_at(&self, commit: &str) -> Result<()> {

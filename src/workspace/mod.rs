@@ -9,6 +9,7 @@ pub mod git;
 mod globs;
 mod landing;
 mod lessons;
+mod merging;
 mod mirror;
 mod prepare;
 mod protection;

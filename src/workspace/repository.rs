@@ -1,5 +1,6 @@
-//! The user's git repository. Their index, branch and stash are only ever read.
+//! The user's git repository. Only a merge that they ask for writes their index or branch.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -9,6 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::disk;
 use super::git::{self, Git};
+
+/// The subjects of the commits that record the user's uncommitted work: at a run's start, and when a queue catches up.
+pub const SNAPSHOT_SUBJECTS: [&str; 2] =
+    ["Keep the work that was uncommitted when the run began", "Take in what changed before any task was done"];
 
 /// One checkout of a repository: the user's own, or a worktree.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -81,18 +86,43 @@ impl Repository {
         Ok(git.ask(&[&"rev-parse", &"--quiet", &"--verify", &name], &[])?.map(|id| git::line(&id)))
     }
 
+    pub fn tree_of(&self, commit: &str) -> Result<String> {
+        self.shared().line(&[&"rev-parse", &format!("{commit}^{{tree}}")])
+    }
+
+    /// Whether `ancestor` is `commit` or lies in its history.
+    pub fn holds(&self, commit: &str, ancestor: &str) -> Result<bool> {
+        Ok(self.shared().ask(&[&"merge-base", &"--is-ancestor", &ancestor, &commit], &[])?.is_some())
+    }
+
+    /// The tree that merges two commits, and unless that went cleanly the files in which they conflict. No file is touched.
+    pub fn merge(&self, ours: &str, theirs: &str) -> Result<(String, Option<BTreeSet<PathBuf>>)> {
+        let pair = format!("{ours} {theirs}\n");
+        let output = (self.git())
+            .feed(&[&"merge-tree", &"--stdin", &"--name-only", &"--no-messages"], pair.as_bytes())
+            .context("merging needs git 2.39 or later")?;
+        let mut fields = git::fields(&output);
+        let (status, tree) = fields.next().zip(fields.next()).context("git merge-tree printed nothing")?;
+        Ok((git::line(tree), (status != b"1").then(|| fields.map(git::path).collect())))
+    }
+
+    /// git with a copy of the index, which is made at `copy`.
+    pub fn with_index_copy(&self, copy: &Path) -> Result<Git> {
+        let theirs = self.git_dir.join("index");
+        if let Some(about) = disk::if_present(fs::metadata(&theirs))? {
+            fs::copy(&theirs, copy)?;
+            // git tells by the index's mtime which of its entries it cannot trust.
+            File::open(copy)?.set_modified(about.modified()?)?;
+        }
+        Ok(self.git().env("GIT_INDEX_FILE", copy))
+    }
+
     /// A commit of the tracked files as they are now, on no branch: `HEAD` itself if nothing is uncommitted.
     pub fn commit_uncommitted(&self, scratch: &Path) -> Result<String> {
         let scratch = tempfile::tempdir_in(scratch)?;
-        let (theirs, copy) = (self.git_dir.join("index"), scratch.path().join("index"));
-        if let Some(about) = disk::if_present(fs::metadata(&theirs))? {
-            fs::copy(&theirs, &copy)?;
-            // git tells by the index's mtime which of its entries it cannot trust.
-            File::open(&copy)?.set_modified(about.modified()?)?;
-        }
-        let git = self.git().env("GIT_INDEX_FILE", copy);
+        let git = self.with_index_copy(&scratch.path().join("index"))?;
         git.run(&[&"add", &"--update"])?;
-        self.commit(&git.line(&[&"write-tree"])?, "Keep the work that was uncommitted when the run began")
+        self.commit(&git.line(&[&"write-tree"])?, SNAPSHOT_SUBJECTS[0])
     }
 
     /// A commit of `tree` on top of `HEAD`, which is not moved; `HEAD` itself if it has that tree.
@@ -102,13 +132,15 @@ impl Repository {
 
     /// The same, with `other` as one more parent.
     pub fn commit_merging(&self, tree: &str, other: Option<&str>, message: &str) -> Result<String> {
-        let mut git = self.git();
-        let head = self.commit_of("HEAD")?;
-        if let Some(head) = &head
-            && git.line(&[&"rev-parse", &format!("{head}^{{tree}}")])? == tree
-        {
-            return Ok(head.clone());
+        match self.commit_of("HEAD")? {
+            Some(head) if self.tree_of(&head)? == tree => Ok(head),
+            head => self.commit_onto(tree, &head.as_deref().into_iter().chain(other).collect::<Vec<_>>(), message),
         }
+    }
+
+    /// A commit on no branch.
+    pub fn commit_onto(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
+        let mut git = self.git();
         for [identity, name, email] in [
             ["GIT_AUTHOR_IDENT", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"],
             ["GIT_COMMITTER_IDENT", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"],
@@ -118,7 +150,6 @@ impl Repository {
             }
         }
         let message = format!("{}\n", message.replace('\0', "").trim());
-        let parents: Vec<String> = head.as_deref().into_iter().chain(other).map(String::from).collect();
         let mut args: Vec<&dyn AsRef<OsStr>> = vec![&"commit-tree", &tree];
         args.extend(parents.iter().flat_map(|parent| [&"-p" as &dyn AsRef<OsStr>, parent]));
         Ok(git::line(&git.feed(&args, message.as_bytes())?))

@@ -64,6 +64,11 @@ impl Trees {
         Trees { git: Self::isolate(Git::at(&dir), &dir), dir }
     }
 
+    /// The trees of another repository, with a folder for scratch files.
+    pub fn through(git: Git, scratch: &Path) -> Trees {
+        Trees { git, dir: scratch.into() }
+    }
+
     /// Makes the directory anew. `ignore` holds the rules that are not in the project's own files.
     pub fn create(&self, ignore: &[u8]) -> Result<()> {
         disk::remove(&self.dir)?;
@@ -151,6 +156,10 @@ impl Trees {
             header.clear();
         }
         Ok(texts)
+    }
+
+    pub fn content(&self, entry: &Entry) -> Result<Vec<u8>> {
+        self.git.run(&[&"cat-file", &"blob", &entry.blob])
     }
 
     pub fn text_at(&self, tree: &str, path: &Path) -> Option<String> {

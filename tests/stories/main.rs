@@ -10,6 +10,7 @@ mod git_settings;
 mod keeping;
 mod learning;
 mod limits;
+mod merging;
 mod page;
 mod pushes;
 mod queues;

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
+pub use self::file::name_for;
 use super::client::Client;
 use super::exit::usage;
 use super::global::refuse_in_hook;

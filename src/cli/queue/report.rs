@@ -165,8 +165,9 @@ impl Report {
         {
             say!("The result is on the branch {branch}, checked out in {}", folder.display());
             if queue.settings.spec.workdir.iter().flat_map(|dir| dir.ancestors()).any(|dir| dir.join(".git").exists()) {
-                say!("Review it with `git log -p HEAD..{branch}`. Commit your own edits, then `git merge {branch}`.");
+                say!("Review it with `git log -p HEAD..{branch}`.");
             }
+            say!("Take it, keeping your own edits, with `{}`", global.command(&format!("merge queues/{}", queue.name)));
         }
         for task in self.tasks.iter().filter(|task| task.status == TaskStatus::Parked).take(PARKED_SHOWN) {
             let show = global.command(&format!("show {}", task.run_id.as_deref().unwrap_or_default()));

@@ -61,7 +61,7 @@ const LISTED: &[(&str, &str, &str)] = &[
     ("gsutil", "rm, rb, mb, mv, rsync", INFRASTRUCTURE),
     ("gh glab", "repo delete, repo archive, secret set, secret delete", INFRASTRUCTURE),
     ("docker podman", "volume rm, volume prune, system prune", INFRASTRUCTURE),
-    ("loopgate", "decide, resume, token, open, cancel, restore, prune, backup, serve, queue", DECIDE),
+    ("loopgate", "decide, resume, token, open, cancel, restore, merge, prune, backup, serve, queue", DECIDE),
 ];
 
 /// Programs that run a project's own tasks, whose names are all there is to go by.

@@ -82,6 +82,9 @@ pub struct Origin {
     pub created_at: Time,
     pub started_by: String,
     pub lane: Lane,
+    /// Where its `workdir` is, if several machines share the store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
     /// Set when it is an attempt at a queue's task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<Assignment>,
@@ -184,8 +187,16 @@ impl Run {
             // Its outer run holds them.
             return [None, None];
         }
-        let folder = self.spec.workdir.as_ref().filter(|_| !self.spec.worktree);
-        [self.spec.concurrency_key.clone(), folder.map(|folder| folder.to_string_lossy().into())]
+        let machine = self.origin.machine.as_deref().unwrap_or_default();
+        [
+            self.spec.concurrency_key.clone(),
+            self.folder_in_place().map(|folder| format!("{machine}{}", folder.display())),
+        ]
+    }
+
+    /// Its `workdir`, unless it works in a worktree.
+    pub fn folder_in_place(&self) -> Option<&std::path::Path> {
+        self.spec.workdir.as_deref().filter(|_| !self.spec.worktree)
     }
 
     pub fn takes_turns(&self) -> bool {

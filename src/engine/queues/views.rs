@@ -139,7 +139,7 @@ impl Engine {
         })
     }
 
-    pub(super) fn result_of(&self, queue: &Queue) -> Workspace {
+    pub(in crate::engine) fn result_of(&self, queue: &Queue) -> Workspace {
         Workspace::of_queue(&self.config.data, queue.key, queue.settings.spec.clone().into())
     }
 

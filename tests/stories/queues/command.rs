@@ -76,7 +76,7 @@ fn a_killed_night_goes_on_where_it_stopped() {
     child.wait().unwrap();
     let table = || said(&home.cli(&["queue", "ls", "q"]), 0);
     until("b is shown as suspended", || table().contains("\nb suspended 1 "));
-    assert!(table().contains("`queue run` command goes on") && table().contains("`git merge loopgate/q`"));
+    assert!(table().contains("`queue run` command goes on") && table().contains("`loopgate merge queues/q`"));
 
     std::fs::write(&gate, "").unwrap();
     said(&night(&home, "tasks.json", &["--name", "q"]).output().unwrap(), 0);
