@@ -12,7 +12,6 @@ use futures_util::stream::{self, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{ListFormat, Paging, Query, wants_csv};
@@ -48,7 +47,7 @@ const CSV_COLUMNS: [&str; 19] = [
 ];
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(export_audit))
+    routes![export_audit]
 }
 
 /// A decision that is no longer pending.

@@ -6,7 +6,6 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Body, Path};
@@ -19,12 +18,7 @@ use crate::domain::text;
 use crate::domain::token::Scope;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(get_run_diff))
-        .routes(routes!(get_step_diff))
-        .routes(routes!(restore_run))
-        .routes(routes!(merge_run))
-        .routes(routes!(merge_queue))
+    routes![get_run_diff, get_step_diff, restore_run, merge_run, merge_queue]
 }
 
 /// Read all that a run has changed

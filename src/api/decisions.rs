@@ -4,7 +4,6 @@ use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Body, Paging, Path, Query};
@@ -17,10 +16,7 @@ use crate::domain::token::Scope;
 use crate::store::{Page, Window};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_decisions))
-        .routes(routes!(list_run_decisions))
-        .routes(routes!(get_decision, answer_decision))
+    routes![list_decisions, list_run_decisions, get_decision, answer_decision]
 }
 
 #[derive(Deserialize, IntoParams)]

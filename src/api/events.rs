@@ -9,7 +9,6 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Paging, Path, Query, bad_query};
@@ -22,7 +21,7 @@ use crate::store::{self, EventRow, Page, Window};
 pub const JSON_LINES: &str = "application/x-ndjson";
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_events))
+    routes![list_events]
 }
 
 /// One entry of a run's journal.

@@ -8,7 +8,6 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::problem::Result;
@@ -17,11 +16,11 @@ use crate::domain::token::Scope;
 use crate::telemetry::metrics::{CONTENT_TYPE, METRICS};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(check_health))
+    routes![check_health]
 }
 
 pub fn guarded_routes() -> Routes {
-    Routes::new().routes(routes!(get_metrics))
+    routes![get_metrics]
 }
 
 #[derive(Serialize, ToSchema)]

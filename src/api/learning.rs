@@ -6,7 +6,6 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Paging, Path, Query};
@@ -22,15 +21,16 @@ use crate::engine::{Error, NamedMemory};
 use crate::store::{Page, Window};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_episodes))
-        .routes(routes!(list_lessons))
-        .routes(routes!(list_evaluators))
-        .routes(routes!(list_scores))
-        .routes(routes!(export_scores))
-        .routes(routes!(list_memories))
-        .routes(routes!(get_memory))
-        .routes(routes!(delete_lesson))
+    routes![
+        list_episodes,
+        list_lessons,
+        list_evaluators,
+        list_scores,
+        export_scores,
+        list_memories,
+        get_memory,
+        delete_lesson
+    ]
 }
 
 /// A page of a short list. The cursor is a position.

@@ -4,7 +4,6 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Body, Paging, Path, Query, Wait};
@@ -17,10 +16,7 @@ use crate::engine::{LoopView, RunView};
 use crate::store::{Page, Window};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_loops))
-        .routes(routes!(put_loop, get_loop, delete_loop))
-        .routes(routes!(start_loop))
+    routes![list_loops, put_loop, get_loop, delete_loop, start_loop]
 }
 
 /// List named loops, oldest first

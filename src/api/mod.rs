@@ -1,4 +1,7 @@
-//! The REST API. Registering a handler also registers its OpenAPI entry.
+//! The REST API.
+
+#[macro_use]
+mod routes;
 
 mod admission;
 mod audit;
@@ -31,15 +34,14 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::SwaggerUi;
 
 use self::auth::{Access, Caller};
 use self::parameters::Parameters;
 use self::problem::Problem;
+use self::routes::Routes;
 use crate::engine::Engine;
 
-type Routes = OpenApiRouter<Arc<Engine>>;
 type Shared = axum::extract::State<Arc<Engine>>;
 
 #[derive(OpenApi)]
@@ -52,8 +54,7 @@ struct Outline;
 
 /// The routes that need a caller.
 fn guarded() -> Routes {
-    Routes::new()
-        .merge(runs::routes())
+    runs::routes()
         .merge(steps::routes())
         .merge(health::guarded_routes())
         .merge(checkpoints::routes())
@@ -73,7 +74,7 @@ fn guarded() -> Routes {
 
 /// The document served at `/openapi.json`.
 pub fn document() -> Value {
-    let mut document = Routes::with_openapi(Outline::openapi()).merge(health::routes()).merge(guarded()).into_openapi();
+    let mut document = health::routes().merge(guarded()).describe(Outline::openapi());
     document
         .components
         .get_or_insert_default()
@@ -113,14 +114,13 @@ fn fold_annotations(node: &mut Value) {
 
 /// The API for a command in this process, which can already read the data folder.
 pub fn in_process(engine: Arc<Engine>, caller: Caller) -> Router {
-    with_problems(strict(guarded()).merge(health::routes())).layer(Extension(caller)).with_state(engine)
+    with_problems(strict(guarded()).merge(health::routes().router)).layer(Extension(caller)).with_state(engine)
 }
 
 /// The API as it is served. `page` has the web page's routes, which do their own signing in.
 pub fn served(engine: Arc<Engine>, access: Arc<Access>, page: Router<Arc<Engine>>) -> Router {
     let docs = SwaggerUi::new("/docs").config(utoipa_swagger_ui::Config::from("/openapi.json").validator_url("none"));
-    let open =
-        Router::from(health::routes()).route("/openapi.json", get(async || Json(document()))).merge(docs).merge(page);
+    let open = health::routes().router.route("/openapi.json", get(async || Json(document()))).merge(docs).merge(page);
     let guarded = strict(guarded())
         .route_layer(middleware::from_fn_with_state(Arc::default(), admission::admit))
         .route_layer(middleware::from_fn_with_state((access.clone(), engine.clone()), auth::authenticate));
@@ -130,9 +130,8 @@ pub fn served(engine: Arc<Engine>, access: Arc<Access>, page: Router<Arc<Engine>
 }
 
 /// The routes, refusing any query parameter that they do not document.
-fn strict(routes: Routes) -> Router<Arc<Engine>> {
-    let (router, document) = routes.split_for_parts();
-    router.route_layer(middleware::from_fn_with_state(Arc::new(Parameters::of(document)), parameters::refuse_unknown))
+fn strict(Routes { router, entries }: Routes) -> Router<Arc<Engine>> {
+    router.route_layer(middleware::from_fn_with_state(Arc::new(Parameters::of(entries)), parameters::refuse_unknown))
 }
 
 fn with_problems(router: Router<Arc<Engine>>) -> Router<Arc<Engine>> {

@@ -1,41 +1,42 @@
 //! Refuses a query parameter that its route does not take, since a misspelt filter would match everything.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
+use axum::routing::MethodFilter;
+use utoipa::openapi::RefOr;
 use utoipa::openapi::path::{Operation, Parameter, ParameterIn};
-use utoipa::openapi::{OpenApi, RefOr};
+use utoipa_axum::PathItemExt;
 
 use super::extract::bad_query;
 use super::problem::Result;
+use super::routes::Entry;
 use crate::domain::{input, text};
 
-/// The names that the OpenAPI document gives, by route and method.
-pub struct Parameters(HashMap<String, Vec<(Method, Vec<String>)>>);
+/// The names that the OpenAPI entries give, by route. They are looked up when first needed.
+pub struct Parameters(HashMap<String, Vec<(Entry, OnceLock<Vec<String>>)>>);
 
 impl Parameters {
-    pub fn of(document: OpenApi) -> Parameters {
-        let routes = document.paths.paths.into_iter().map(|(route, item)| {
-            let operations = [
-                (Method::GET, item.get),
-                (Method::PUT, item.put),
-                (Method::POST, item.post),
-                (Method::DELETE, item.delete),
-            ];
-            (route, operations.into_iter().filter_map(|(method, it)| Some((method, query_names(it?)))).collect())
-        });
-        Parameters(routes.collect())
+    pub fn of(entries: Vec<Entry>) -> Parameters {
+        let mut routes: HashMap<_, Vec<_>> = HashMap::new();
+        entries
+            .into_iter()
+            .for_each(|entry| routes.entry(entry.path.clone()).or_default().push((entry, OnceLock::new())));
+        Parameters(routes)
     }
 
     /// `None` for a method that the route does not take, which has an answer of its own.
     fn taken_by(&self, request: &Request) -> Option<&[String]> {
         let route = request.extensions().get::<MatchedPath>()?.as_str();
-        let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
-        self.0.get(route)?.iter().find(|(known, _)| known == method).map(|(_, names)| &names[..])
+        let method = if request.method() == Method::HEAD { Method::GET } else { request.method().clone() };
+        let method = MethodFilter::try_from(method).ok()?;
+        let takes = |entry: &Entry| entry.methods.iter().any(|known| known.to_method_filter() == method);
+        let (entry, names) = self.0.get(route)?.iter().find(|(entry, _)| takes(entry))?;
+        Some(names.get_or_init(|| query_names((entry.operation)())))
     }
 }
 

@@ -6,7 +6,6 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::decisions::{Decided, DecisionFilter};
@@ -21,14 +20,18 @@ use crate::engine::{Engine, Ledger, QueueView};
 use crate::store::{Page, Window};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_queues))
-        .routes(routes!(put_queue, get_queue, delete_queue))
-        .routes(routes!(pause_queue))
-        .routes(routes!(resume_queue))
-        .routes(routes!(get_ledger))
-        .routes(routes!(list_queue_decisions))
-        .routes(routes!(get_queue_decision, answer_queue_decision))
+    routes![
+        list_queues,
+        put_queue,
+        get_queue,
+        delete_queue,
+        pause_queue,
+        resume_queue,
+        get_ledger,
+        list_queue_decisions,
+        get_queue_decision,
+        answer_queue_decision
+    ]
 }
 
 /// List queues, oldest first

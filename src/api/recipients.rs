@@ -5,7 +5,6 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Body, Paging, Path};
@@ -19,7 +18,7 @@ use crate::engine::{Error, now};
 use crate::store::{Page, Window};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_recipients)).routes(routes!(put_recipient, get_recipient, delete_recipient))
+    routes![list_recipients, put_recipient, get_recipient, delete_recipient]
 }
 
 #[derive(Serialize, ToSchema)]

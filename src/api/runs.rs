@@ -6,7 +6,6 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Body, Paging, Path, Query, Wait, bad_query};
@@ -19,13 +18,7 @@ use crate::engine::{Created, Engine, NewRun, RunView};
 use crate::store::{Page, RunFilter, Window};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(create_run, list_runs))
-        .routes(routes!(get_run, delete_run))
-        .routes(routes!(cancel_run))
-        .routes(routes!(pause_run))
-        .routes(routes!(resume_run))
-        .routes(routes!(guide_run))
+    routes![create_run, list_runs, get_run, delete_run, cancel_run, pause_run, resume_run, guide_run]
 }
 
 /// Refuses a caller who may not see this run.
@@ -71,7 +64,7 @@ pub(super) async fn answer_creation(
     wait: &Wait,
 ) -> Result<Response> {
     if !wait.patience().is_zero() {
-        run = engine.await_run(&run.id, wait.patience(), Status::is_at_rest).await?;
+        run = engine.await_rest(&run.id, wait.patience()).await?;
     }
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, [(header::LOCATION, format!("/runs/{}", run.id))], Json(run)).into_response())
@@ -131,7 +124,7 @@ async fn get_run(
     Query(wait): Query<Wait>,
 ) -> Result<Json<RunView>> {
     require_sight(&engine, &caller, &id).await?;
-    Ok(Json(engine.await_run(&id, wait.patience(), Status::is_at_rest).await?))
+    Ok(Json(engine.await_rest(&id, wait.patience()).await?))
 }
 
 /// Delete an ended run

@@ -11,7 +11,6 @@ use axum::http::{HeaderMap, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
 use super::auth::{Access, Caller, random_token};
 use super::extract::Body;
@@ -32,7 +31,7 @@ const CODE_LIFE: Duration = Duration::from_secs(15 * 60);
 const SESSION_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(create_link))
+    routes![create_link]
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]

@@ -6,7 +6,6 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Paging, Path, Query};
@@ -20,11 +19,7 @@ use crate::hooks::agents::prompt_name;
 use crate::store::{Page, Window};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_steps))
-        .routes(routes!(get_step))
-        .routes(routes!(get_output))
-        .routes(routes!(get_prompt))
+    routes![list_steps, get_step, get_output, get_prompt]
 }
 
 /// Untrusted text, which no browser may take for anything else.

@@ -4,7 +4,6 @@ use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Body, Paging, Path, Query};
@@ -16,13 +15,7 @@ use crate::engine::{QueueView, TaskView};
 use crate::store::{Page, Window};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(triage))
-        .routes(routes!(get_queue_triage))
-        .routes(routes!(add_tasks, list_tasks))
-        .routes(routes!(get_task))
-        .routes(routes!(retry_task))
-        .routes(routes!(cancel_task))
+    routes![triage, get_queue_triage, add_tasks, list_tasks, get_task, retry_task, cancel_task]
 }
 
 fn require_distinct(tasks: &[Task], field: &str) -> Result<()> {

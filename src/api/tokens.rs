@@ -5,7 +5,6 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
 use super::auth::{Caller, random_token};
 use super::extract::{Body, Paging, Path};
@@ -17,7 +16,7 @@ use crate::engine::{Error, now};
 use crate::store::{Page, Window};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(create_token, list_tokens)).routes(routes!(revoke_token))
+    routes![create_token, list_tokens, revoke_token]
 }
 
 #[derive(Deserialize, ToSchema)]

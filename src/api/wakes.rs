@@ -9,7 +9,6 @@ use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Body, Paging, Path, Query, Wait, patience};
@@ -25,11 +24,7 @@ use crate::store::{Claim, Page, Window, retrying};
 const MAX_AT_ONCE: usize = 1000;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_wakes, send_wake))
-        .routes(routes!(claim_wakes))
-        .routes(routes!(confirm_wakes))
-        .routes(routes!(get_wake))
+    routes![list_wakes, send_wake, claim_wakes, confirm_wakes, get_wake]
 }
 
 pub fn require_reader(caller: &Caller) -> Result<()> {

@@ -7,7 +7,6 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Body, Path, Query, Wait, patience};
@@ -21,11 +20,7 @@ use crate::domain::token::Scope;
 use crate::engine::{Engine, now};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(claim_job))
-        .routes(routes!(renew_job))
-        .routes(routes!(reply_to_job))
-        .routes(routes!(fail_job))
+    routes![claim_job, renew_job, reply_to_job, fail_job]
 }
 
 fn claim_lost() -> Problem {
@@ -119,7 +114,7 @@ async fn reply_to_job(
 ) -> Result<Json<Accepted>> {
     caller.require(Scope::Work)?;
     let phase = engine.store.read().await?.job_phase(&receipt).await?.ok_or_else(claim_lost)?;
-    Reply::from_value(reply.clone())?.check_complete(phase)?;
+    Reply::from_value(&reply)?.check_complete(phase)?;
     answer(&engine, &receipt, JobAnswer::Reply(reply)).await
 }
 

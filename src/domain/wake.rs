@@ -53,6 +53,7 @@ pub struct Wake {
 
 /// One try at pushing a wake.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = PushAttempt)]
 pub struct Attempt {
     /// From 1.
     pub number: u32,
