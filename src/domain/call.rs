@@ -152,11 +152,11 @@ impl Reply {
         require(bytes.len() <= input::MAX_BYTES, "", "a reply holds at most 4 MiB")?;
         match String::from_utf8_lossy(bytes).trim() {
             "" => Ok(Reply::default()),
-            text => Self::from_value(input::Format::Json.read(text)?),
+            text => Self::from_value(&input::Format::Json.read(text)?),
         }
     }
 
-    pub fn from_value(value: Value) -> Result<Reply, Invalid> {
+    pub fn from_value(value: &Value) -> Result<Reply, Invalid> {
         require(value.is_object(), "", "a reply must be a JSON object")?;
         let reply: Reply = input::from_value(value)?;
         require(reply.cost_usd.is_none_or(|usd| usd >= 0.0), "cost_usd", "cannot be negative")?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 use toml_parser::lexer::TokenKind;
@@ -199,7 +199,9 @@ fn toml_to_json(value: toml::Value) -> Result<Value, Invalid> {
 }
 
 /// Gives a parsed document its type.
-pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Invalid> {
+pub fn from_value<'de, T: Deserialize<'de>>(
+    value: impl Deserializer<'de, Error = serde_json::Error>,
+) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let keys = error.path().iter().filter_map(|segment| match segment {
             Segment::Seq { index } => Some(index.to_string()),

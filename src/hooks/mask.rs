@@ -66,7 +66,7 @@ impl Secrets {
             Some(fields) => fields.values_mut().for_each(|field| self.mask_value(field)),
             None => self.mask_value(&mut value),
         }
-        Reply::from_value(value)
+        Reply::from_value(&value)
     }
 
     /// Where secrets lie, in order, with overlaps joined.

@@ -197,7 +197,7 @@ impl Hooks {
 fn canned(replies: &[Value], request: &Request) -> CallEnd {
     let turn = request.iteration.or_else(|| request.extra.get("episode")?.as_u64()).unwrap_or(0);
     let index = usize::try_from(turn).unwrap_or(usize::MAX).min(replies.len().saturating_sub(1));
-    let reply = Reply::from_value(replies.get(index).cloned().unwrap_or_default());
+    let reply = Reply::from_value(replies.get(index).unwrap_or(&Value::Null));
     match reply.and_then(|reply| reply.check_complete(request.phase).map(|()| reply)) {
         Ok(reply) => CallEnd::Replied(Arc::new(reply)),
         Err(invalid) => CallEnd::Failed { error: format!("canned reply {index} is malformed: {invalid}"), known: true },

@@ -111,9 +111,7 @@ impl Run {
             (Kind::Tamper, Choice::Edit) => {
                 Err(Invalid::new("", "a tamper decision has nothing to edit; approve, reject or respond"))
             }
-            (Kind::Escalation, Choice::Edit) => {
-                self.merged_limits(input::from_value(Value::clone(&answer.payload))?).map(Some)
-            }
+            (Kind::Escalation, Choice::Edit) => self.merged_limits(input::from_value(&*answer.payload)?).map(Some),
             (_, Choice::Edit) if decision.shows_command() => {
                 let command = answer
                     .payload

@@ -29,7 +29,7 @@ pub struct World {
 pub type Script<'a> = &'a dyn Fn(&CallPlan) -> (CallEnd, Duration);
 
 pub fn reply(value: Value) -> CallEnd {
-    CallEnd::Replied(Arc::new(Reply::from_value(value).unwrap()))
+    CallEnd::Replied(Arc::new(Reply::from_value(&value).unwrap()))
 }
 
 impl World {
