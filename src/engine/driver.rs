@@ -1,12 +1,13 @@
 //! The task that drives one run: ask the state machine, commit, do it, and again.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join, poll_immediate};
 use tokio::sync::watch;
+use tokio::time::{Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::effects::Effects;
@@ -17,6 +18,9 @@ use crate::domain::run::{Done, Next, Run, Status, WORTH_SAVING};
 use crate::domain::time::Time;
 use crate::domain::usage::Usage;
 use crate::store::{self, Append, Head, RunKey, StoredRun, Tenure, Watch};
+
+/// A call that is over within this time does not pay for watching anything else.
+const QUICK: Duration = Duration::from_millis(10);
 
 /// The run is another node's now, or the process is exiting and cannot reach the store.
 struct Lost;
@@ -33,15 +37,26 @@ struct Driver {
     /// How much of the time since then went into a commit.
     committing: Duration,
     has_looked: bool,
+    /// Ends the time in which a call counts as quick. Moving a timer on is much cheaper than setting a new one.
+    quick: Pin<Box<Sleep>>,
 }
 
-pub(super) async fn drive(seat: Seat, run: StoredRun) {
+/// `first` is what the commit that claimed the run has already decided on, if anything.
+pub(super) async fn drive(seat: Seat, run: StoredRun, first: Option<Next>) {
     let engine = seat.engine.clone();
     let mut effects = Effects::new(engine.clone(), &run);
     let (head, tenure) = (engine.store.hub().watch_run(run.key), engine.store.tenure());
-    let mut driver =
-        Driver { engine, tenure, run, head, counted_to: Instant::now(), committing: Duration::ZERO, has_looked: false };
-    if driver.run_until_rest(&mut effects).await.is_err() {
+    let mut driver = Driver {
+        engine,
+        tenure,
+        run,
+        head,
+        counted_to: Instant::now(),
+        committing: Duration::ZERO,
+        has_looked: false,
+        quick: Box::pin(sleep(QUICK)),
+    };
+    if driver.run_until_rest(&mut effects, first).await.is_err() {
         tracing::debug!(run = driver.run.id(), "no longer this process's to drive");
     }
     driver.engine.retire_if_done(&driver.run).await;
@@ -50,22 +65,25 @@ pub(super) async fn drive(seat: Seat, run: StoredRun) {
 }
 
 impl Driver {
-    async fn run_until_rest(&mut self, effects: &mut Effects) -> Result<(), Lost> {
+    async fn run_until_rest(&mut self, effects: &mut Effects, mut first: Option<Next>) -> Result<(), Lost> {
         self.check_owner()?;
         let mut done: Option<Done> = None;
         let (stopping, tenure) = (self.engine.stopping.clone(), self.tenure.clone());
         let mut interrupt = tenure.lost.child_token();
         let (meter, mut metered) = watch::channel(Usage::default());
         loop {
-            let next = self.commit(|run, now| {
+            let advance = |run: &mut Run, now| {
                 done.iter().for_each(|done| run.absorb(done.clone(), now));
                 // Without its lease it still hands in what it knows. The fence refuses that if the run has moved.
                 if (stopping.is_cancelled() || !tenure.holds()) && run.status() == Status::Running {
                     run.release(false, "", now);
                 }
                 run.advance(now)
-            });
-            let next = next.await?;
+            };
+            let next = match first.take() {
+                Some(next) => next,
+                None => self.commit(advance).await?,
+            };
             done = match next {
                 Next::Rest => return Ok(()),
                 Next::Commit => None,
@@ -118,15 +136,16 @@ impl Driver {
         interrupt: &CancellationToken,
         metered: &mut watch::Receiver<Usage>,
     ) -> Result<(), Lost> {
-        let engine = self.engine.clone();
-        let exit = if self.run.is_executing() { &engine.out_of_grace } else { &engine.stopping };
-        let (mut over, mut slow) = (pin!(over), pin!(tokio::time::sleep(WORTH_SAVING)));
-        // A quick call is over before it pays for watching anything else.
+        let mut over = pin!(over);
+        self.quick.as_mut().reset(tokio::time::Instant::now() + QUICK);
         tokio::select! {
             biased;
             () = &mut over => return Ok(()),
-            () = tokio::time::sleep(Duration::from_millis(10)) => {}
+            () = &mut self.quick => {}
         }
+        let engine = self.engine.clone();
+        let exit = if self.run.is_executing() { &engine.out_of_grace } else { &engine.stopping };
+        let mut slow = pin!(sleep(WORTH_SAVING - QUICK));
         let mut unsaved = self.run.has_unsaved_work();
         // A request that came before the hub was watched has left no notice.
         if !std::mem::replace(&mut self.has_looked, true) {
@@ -242,7 +261,7 @@ async fn persist<T, F: Future<Output = store::Result<T>>>(
             }
             Err(_) => {}
         }
-        engine.out_of_grace.run_until_cancelled(tokio::time::sleep(delay)).await.ok_or(Lost)?;
+        engine.out_of_grace.run_until_cancelled(sleep(delay)).await.ok_or(Lost)?;
         delay = (delay * 2).min(Duration::from_secs(1));
     }
 }

@@ -139,8 +139,11 @@ impl Engine {
         let seat = (run.seq() > unchanged && self.takes_at_once(&run, Some(run.key), now))
             .then(|| self.seat(run.key))
             .flatten();
+        let mut first = None;
         if seat.is_some() {
             run.claim(&self.store.node(), now);
+            // This puts `executing` in the answer's commit, so an approved action waits for one sync and not two.
+            first = run.state().work.approved.then(|| run.advance(now));
         }
         if let Some(append) = run.take_append(now) {
             tx.append(&[&append]).await?;
@@ -156,7 +159,7 @@ impl Engine {
         }
         let view = self.view(&run);
         if let Some(seat) = seat {
-            self.drive(seat, run);
+            self.tasks.spawn(driver::drive(seat, run, first));
         }
         Ok((view, result))
     }
@@ -180,7 +183,7 @@ impl Engine {
 
     /// Drives a run that this node has claimed.
     pub(super) fn drive(&self, seat: Seat, run: StoredRun) {
-        self.tasks.spawn(driver::drive(seat, run));
+        self.tasks.spawn(driver::drive(seat, run, None));
     }
 }
 

@@ -105,20 +105,20 @@ impl Engine {
         Ok(self.store.read().await?.runs(filter, window).await?.map(|run| self.view(&run)))
     }
 
-    /// The run, once its status is `wanted` or `patience` is used up.
-    pub async fn await_run(&self, id: &str, patience: Duration, wanted: impl Fn(Status) -> bool) -> Result<RunView> {
+    /// The run, once it is at rest or `patience` is used up.
+    pub async fn await_rest(&self, id: &str, patience: Duration) -> Result<RunView> {
         if patience.is_zero() {
             return Ok(self.view(&*self.load_run(id).await?));
         }
         let deadline = tokio::time::Instant::now() + patience;
-        let mut head = self.store.hub().watch_run(self.run_key(id).await?);
+        let mut head = self.store.hub().watch_halts(self.run_key(id).await?);
         let mut gave_up = false;
         loop {
             let run = self.load_run(id).await?;
-            if gave_up || wanted(run.status()) {
+            if gave_up || run.status().is_at_rest() {
                 return Ok(self.view(&run));
             }
-            let changed = head.until(|head| head.seq > run.seq() && wanted(head.status));
+            let changed = head.until(|head| head.seq > run.seq() && head.status.is_at_rest());
             gave_up = !matches!(
                 self.stopping.run_until_cancelled(tokio::time::timeout_at(deadline, changed)).await,
                 Some(Ok(()))
@@ -134,7 +134,7 @@ impl Engine {
             Ok(run.wants_interrupt())
         };
         match self.amend(Which::Id(id.into()), request).await? {
-            (_, true) => self.await_run(id, HALT_PATIENCE, Status::is_at_rest).await,
+            (_, true) => self.await_rest(id, HALT_PATIENCE).await,
             (view, false) => Ok(view),
         }
     }

@@ -57,6 +57,7 @@ type Channels<K, V> = Arc<Mutex<HashMap<K, watch::Sender<V>>>>;
 #[derive(Default)]
 pub struct Hub {
     runs: Channels<RunKey, Head>,
+    halts: Channels<RunKey, Head>,
     topics: Channels<Topic, ()>,
     /// Set if other processes must be told of this one's commits.
     unsent: Option<Mutex<Unsent>>,
@@ -78,6 +79,11 @@ impl Hub {
         Watch::new(&self.runs, run)
     }
 
+    /// Hears only the heads at which the run is not running, so a busy run's steps wake nobody.
+    pub fn watch_halts(&self, run: RunKey) -> Watch<RunKey, Head> {
+        Watch::new(&self.halts, run)
+    }
+
     pub fn watch(&self, topic: Topic) -> Watch<Topic, ()> {
         Watch::new(&self.topics, topic)
     }
@@ -86,8 +92,9 @@ impl Hub {
         for notice in notices {
             match notice {
                 Notice::Run(run, head) => {
-                    if let Some(channel) = self.runs.lock().get(&run) {
-                        channel.send_if_modified(|known| (head.seq > known.seq).then(|| *known = head).is_some());
+                    move_on(&self.runs, run, head);
+                    if head.status != Status::Running {
+                        move_on(&self.halts, run, head);
                     }
                 }
                 Notice::Topic(topic) => {
@@ -132,7 +139,15 @@ impl Hub {
     }
 
     pub(super) fn watched_runs(&self) -> Vec<RunKey> {
-        self.runs.lock().keys().copied().collect()
+        let mut runs: HashSet<RunKey> = self.runs.lock().keys().copied().collect();
+        runs.extend(self.halts.lock().keys());
+        runs.into_iter().collect()
+    }
+}
+
+fn move_on(channels: &Channels<RunKey, Head>, run: RunKey, head: Head) {
+    if let Some(channel) = channels.lock().get(&run) {
+        channel.send_if_modified(|known| (head.seq > known.seq).then(|| *known = head).is_some());
     }
 }
 
