@@ -15,6 +15,7 @@ mod hub;
 mod jobs;
 mod journal;
 mod keeping;
+mod listing;
 mod loops;
 mod memories;
 mod node;
@@ -46,8 +47,9 @@ pub use self::claims::{Claim, Sign};
 pub use self::conn::{Conn, Tx};
 pub use self::hub::{Head, Hub, Notice, Topic, Watch};
 pub use self::journal::EventRow;
+pub use self::listing::RunFilter;
 pub use self::postgres::{Chunks, DatabaseUrl, Membership};
-pub use self::runs::{RunFilter, StoredRun};
+pub use self::runs::StoredRun;
 pub use self::schedule::{DueRun, Scope};
 pub use self::sessions::Pass;
 pub use self::sql::{Page, Window};
@@ -110,8 +112,12 @@ pub async fn retrying<T, E: Failure, F: Future<Output = Result<T, E>>>(transacti
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
+        /// The journal's trigger raises it for a position that is taken.
+        const SQLITE_CONSTRAINT_TRIGGER: &str = "1811";
+
         match error.as_database_error() {
             Some(refusal) if refusal.is_unique_violation() => Error::Conflict,
+            Some(refusal) if refusal.code().as_deref() == Some(SQLITE_CONSTRAINT_TRIGGER) => Error::Conflict,
             _ => Error::Database(Arc::new(error)),
         }
     }

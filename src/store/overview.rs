@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Conn, Result, RunKey};
+use super::{Conn, Result};
 use crate::domain::decision::Decision;
 use crate::domain::run::Status;
 use crate::domain::time::Time;
@@ -45,11 +45,5 @@ impl Conn {
         rows.iter()
             .map(|row| Ok(Standing { id: row.get(0)?, status: row.word(1)?, usage: row.json::<Spent>(2)?.usage }))
             .collect()
-    }
-
-    /// The lowest and the highest key in use.
-    pub async fn run_keys(&mut self) -> Result<(RunKey, RunKey)> {
-        let query = "SELECT COALESCE((SELECT MIN(pk) FROM runs), 0), COALESCE((SELECT MAX(pk) FROM runs), 0)";
-        self.one(sql!(query)).await?.map_or(Ok((0, 0)), |row| Ok((row.get(0)?, row.get(1)?)))
     }
 }

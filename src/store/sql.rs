@@ -37,6 +37,18 @@ pub enum Param<'a> {
     Bytes(Option<&'a [u8]>),
 }
 
+impl Param<'_> {
+    /// A null of the same type.
+    pub fn null(&self) -> Param<'static> {
+        match self {
+            Param::Int(_) => Param::Int(None),
+            Param::Real(_) => Param::Real(None),
+            Param::Text(_) => Param::Text(None),
+            Param::Bytes(_) => Param::Bytes(None),
+        }
+    }
+}
+
 macro_rules! into_param {
     ($($type:ty => $variant:ident($convert:expr),)*) => {$(
         impl<'a> From<$type> for Param<'a> {
@@ -73,7 +85,7 @@ pub struct Sql<'a> {
 
 impl<'a> Sql<'a> {
     /// Appends `text`, in which each `?` stands for the next of `params`.
-    pub fn push<const N: usize>(&mut self, text: &'static str, params: [Param<'a>; N]) -> &mut Self {
+    pub fn push<const N: usize>(&mut self, text: &str, params: [Param<'a>; N]) -> &mut Self {
         let (mut pieces, whole) = (text.split('?'), self.text.to_mut());
         whole.push_str(pieces.next().unwrap_or_default());
         for (piece, param) in pieces.zip(params) {

@@ -18,8 +18,6 @@ use crate::engine::RunView;
 use crate::store::Window;
 
 const ROWS: usize = 40;
-/// No index serves a search, so one page of it looks at no more runs than this.
-const SEARCHED: i64 = 10_000;
 
 pub fn routes() -> Routes {
     Routes::new().route("/ui/runs", get(list))
@@ -99,12 +97,6 @@ view!(
     }
 );
 
-impl Runs {
-    fn searched(&self) -> String {
-        number(SEARCHED.unsigned_abs())
-    }
-}
-
 async fn list(
     State(engine): Shared,
     caller: Caller,
@@ -113,24 +105,13 @@ async fn list(
 ) -> View {
     caller.require(Scope::Read)?;
     query.retain(|(name, value)| name != "after" && !value.is_empty());
-    let mut filter = run_filter(query.clone())?;
-    let (oldest, newest) = engine.store.read().await?.run_keys().await?;
-    let may_scan = filter.search.is_some() || filter.labels.len() + usize::from(!filter.statuses.is_empty()) > 1;
-    let floor = window.after.unwrap_or(i64::MAX).min(newest + 1).saturating_sub(SEARCHED);
-    filter.floor = Some(floor).filter(|floor| may_scan && *floor > oldest);
-    let mut page = engine.list_runs(&filter, Window { limit: ROWS, ..window }).await?;
-    if let Some(id) =
-        filter.search.as_ref().filter(|_| page.items.is_empty() && query.len() == 1 && window.after.is_none())
-    {
-        // A whole id is found however old its run is.
-        page.items.extend(engine.store.read().await?.run(id).await?.map(|run| engine.view(&run)));
-    }
+    let page = engine.list_runs(&run_filter(query.clone())?, Window { limit: ROWS, ..window }).await?;
 
     let given = |wanted: &str| query.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.clone());
     let status = given("status");
     let own = status.clone().filter(|status| status.parse::<Status>().is_err());
     let statuses = Status::ALL.iter().map(ToString::to_string).chain(own);
-    let older = page.next.or(filter.floor.map(|floor| floor.to_string())).map(|after| {
+    let older = page.next.map(|after| {
         let mut address = url::form_urlencoded::Serializer::new(String::new());
         format!("/ui/runs?{}", address.extend_pairs(&query).append_pair("after", &after).finish())
     });

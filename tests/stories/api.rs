@@ -154,6 +154,37 @@ fn lists_filter_and_page() {
 }
 
 #[test]
+fn a_search_finds_old_and_new_runs_and_forgets_deleted_ones() {
+    let home = Home::new();
+    let server = home.serve();
+    // More than join the index of titles at once.
+    for n in 0..140 {
+        let goal = if n % 65 == 1 { "Mend the \"Überweisung\" 测试".into() } else { format!("Ticket {n}") };
+        let labels = json!({"half": (n % 2).to_string()});
+        server.run(
+            json!({"id": format!("r{n}"), "goal": goal, "labels": labels, "verify": {"replies": [{"goal_met": true}]}}),
+        );
+    }
+    let ids = |query: &str| {
+        Value::from_iter(server.items(&format!("/runs?{query}")).into_iter().map(|mut run| run["id"].take()))
+    };
+    for query in ["q=the+%22%C3%BCberw", "q=%E6%B5%8B%E8%AF%95", "q=MEND&status=succeeded"] {
+        assert_eq!(ids(query), json!(["r131", "r66", "r1"]), "{query}");
+    }
+    assert_eq!(ids("q=mend&label=half=1"), json!(["r131", "r1"]));
+    let next = server.get("/runs?q=mend&limit=2").expect(200)["next"].clone();
+    assert_eq!(ids(&format!("q=mend&after={}", next.as_str().unwrap())), json!(["r1"]));
+    // The first has only trigrams that the titles have.
+    for query in ["q=mend+the+the", "q=mend+OR+ticket", "q=mend%00+the+absent", "q=title:mend*"] {
+        assert_eq!(ids(query), json!([]), "{query}");
+    }
+    for id in ["r66", "r131"] {
+        server.delete(&format!("/runs/{id}")).expect(204);
+    }
+    assert_eq!(ids("q=mend"), json!(["r1"]));
+}
+
+#[test]
 fn the_journal_reads_the_same_as_pages_lines_and_a_resumed_stream() {
     let home = Home::new();
     let server = home.serve();
