@@ -1,13 +1,33 @@
 -- The journal. `position` is the run's pk in the high 32 bits and the event's seq in the low 32,
--- so a stale writer's first event collides: that is the fence. It is not the rowid, so that rows lie in the
--- order written, and a commit for many runs fills a few pages instead of splitting one for each.
-CREATE TABLE events (
-    position  BIGINT NOT NULL PRIMARY KEY,
+-- so a stale writer's first event collides: that is the fence.
+--
+-- A commit writes each page that it touches, whole. So events lie in the order written, and their positions gather
+-- in a small table before they are filed in the large one, in which every run has pages of its own.
+CREATE TABLE event_rows (
+    pk        INTEGER PRIMARY KEY,
     at        BIGINT NOT NULL,
     iteration BIGINT NOT NULL,
     kind      TEXT NOT NULL,
     payload   TEXT NOT NULL
 );
+CREATE TABLE recent_positions (position BIGINT PRIMARY KEY, pk BIGINT NOT NULL) WITHOUT ROWID;
+CREATE TABLE filed_positions (position BIGINT PRIMARY KEY, pk BIGINT NOT NULL) WITHOUT ROWID;
+
+-- A query that orders by `position` must also select it, or SQLite sorts instead of merging the two.
+CREATE VIEW events AS
+    SELECT position, at, iteration, kind, payload FROM filed_positions CROSS JOIN event_rows USING (pk)
+    UNION ALL
+    SELECT position, at, iteration, kind, payload FROM recent_positions CROSS JOIN event_rows USING (pk);
+
+CREATE TRIGGER add_event INSTEAD OF INSERT ON events BEGIN
+    SELECT RAISE(ABORT, 'the position is taken') FROM filed_positions WHERE position = new.position;
+    INSERT INTO event_rows (at, iteration, kind, payload) VALUES (new.at, new.iteration, new.kind, new.payload);
+    INSERT INTO recent_positions VALUES (new.position, last_insert_rowid());
+END;
+CREATE TRIGGER file_positions AFTER INSERT ON recent_positions WHEN new.pk % 1024 = 0 BEGIN
+    INSERT INTO filed_positions SELECT position, pk FROM recent_positions;
+    DELETE FROM recent_positions WHERE pk <= new.pk;
+END;
 
 -- `state` is the fold of the journal up to `seq`. Only a run with an owner has later events.
 CREATE TABLE runs (

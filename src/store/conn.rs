@@ -1,7 +1,6 @@
 //! A connection to either database, and a transaction on one.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +16,6 @@ use crate::telemetry::Happenings;
 
 /// How long a write waits for other processes to leave the SQLite file.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
-/// Each size of a multi-row statement is prepared once, so the sizes are few.
 pub(super) const ROWS_PER_STATEMENT: usize = 64;
 
 pub enum Conn {
@@ -105,8 +103,8 @@ impl Conn {
         Ok(self.all(sql).await?.pop())
     }
 
-    /// Statements `{head} VALUES (…), (…) {tail}` that together cover `rows`. Both databases name
-    /// the columns of `VALUES` `column1`, `column2`, ….
+    /// Statements `{head} VALUES (…), (…) {tail}` that together cover `rows`, whose first values are never null.
+    /// Both databases name the columns of `VALUES` `column1`, `column2`, ….
     pub(super) fn batches<'a, const N: usize>(
         &self,
         head: &'static str,
@@ -116,23 +114,30 @@ impl Conn {
         let mut rows = rows.into_iter().peekable();
         let mut statements = Vec::new();
         while rows.peek().is_some() {
-            let params: Vec<Param> = rows.by_ref().take(ROWS_PER_STATEMENT).flatten().collect();
-            let mut text = format!("{head} VALUES (");
-            for index in 0..params.len() {
-                text.push_str(if index == 0 {
-                    ""
-                } else if index % N == 0 {
-                    "),("
-                } else {
-                    ","
-                });
-                // SQLite finds a numbered parameter by a linear search.
-                if self.is_postgres() { _ = write!(text, "${}", index + 1) } else { text.push('?') }
-            }
-            _ = write!(text, ") {tail}");
+            let mut params: Vec<Param> = rows.by_ref().take(ROWS_PER_STATEMENT).flatten().collect();
+            // Each size is prepared and kept by itself, so null rows fill it up to one of a few.
+            let (given, size) = (params.len(), (params.len() / N).next_power_of_two() * N);
+            (given..size).for_each(|index| params.push(params[index % N].null()));
+            let values = self.values(size / N, N);
+            let text = if size > 2 * N {
+                format!("{head} SELECT * FROM (VALUES {values}) AS filled WHERE column1 IS NOT NULL {tail}")
+            } else {
+                format!("{head} VALUES {values} {tail}")
+            };
             statements.push(Sql { text: text.into(), params });
         }
         statements
+    }
+
+    fn values(&self, rows: usize, columns: usize) -> String {
+        if self.is_postgres() {
+            let row = |row| (1..=columns).map(|column| format!("${}", row * columns + column)).collect::<Vec<_>>();
+            (0..rows).map(|index| format!("({})", row(index).join(","))).collect::<Vec<_>>().join(",")
+        } else {
+            // SQLite finds a numbered parameter by a linear search.
+            let row = format!("({}?)", "?,".repeat(columns - 1));
+            vec![row.as_str(); rows].join(",")
+        }
     }
 
     pub(super) async fn execute_each(&mut self, statements: Vec<Sql<'_>>) -> Result<u64> {

@@ -81,7 +81,7 @@ impl Conn {
     /// Steps in order. The cursor is an iteration.
     pub async fn steps(&mut self, run: RunKey, window: Window) -> Result<Page<Step>> {
         let first = window.after.map_or(0, |after| after.saturating_add(1).max(0).unsigned_abs());
-        let query = "SELECT iteration, payload FROM events WHERE position >= $1 AND position <= $2 AND kind = 'loop_step' AND iteration >= $3 ORDER BY position LIMIT $4";
+        let query = "SELECT iteration, payload, position FROM events WHERE position >= $1 AND position <= $2 AND kind = 'loop_step' AND iteration >= $3 ORDER BY position LIMIT $4";
         let from = self.approach(run, first).await?;
         let rows = self.all(sql!(query, position(run, from), position(run, LAST_SEQ), first, window.limit + 1)).await?;
         Ok(Page::of(rows.iter().map(|row| Ok((row.get(0)?, row.json(1)?))).collect::<Result<_>>()?, window.limit))
@@ -110,7 +110,7 @@ impl Conn {
 
     /// How far each of these runs has come.
     pub(super) async fn heads(&mut self, runs: &[RunKey]) -> Result<Vec<Notice>> {
-        let head = "SELECT v.column1, runs.status, (SELECT MAX(position) FROM events WHERE position > v.column2 AND position <= v.column3) FROM (";
+        let head = "SELECT v.column1, runs.status, (SELECT position FROM events WHERE position > v.column2 AND position <= v.column3 ORDER BY position DESC LIMIT 1) FROM (";
         let rows = runs.iter().map(|run| params![*run, position(*run, 0), position(*run, LAST_SEQ)]);
         let rows = self.all_of_each(self.batches(head, rows, ") AS v LEFT JOIN runs ON runs.pk = v.column1")).await?;
         let head_of = |row: &Row| match row.get::<Option<&str>>(1)? {
@@ -121,12 +121,61 @@ impl Conn {
     }
 
     pub(super) async fn delete_events(&mut self, run: RunKey) -> Result<()> {
-        self.execute(sql!(
-            "DELETE FROM events WHERE position > $1 AND position <= $2",
-            position(run, 0),
-            position(run, LAST_SEQ)
-        ))
-        .await
-        .map(drop)
+        const OF_RUN: &str = "WHERE position > $1 AND position <= $2";
+
+        let deletions = if self.is_postgres() {
+            vec![format!("DELETE FROM events {OF_RUN}")]
+        } else {
+            // Deleting through the view would first copy every event into memory.
+            let from = |positions| {
+                let rows = format!("DELETE FROM event_rows WHERE pk IN (SELECT pk FROM {positions} {OF_RUN})");
+                [rows, format!("DELETE FROM {positions} {OF_RUN}")]
+            };
+            ["recent_positions", "filed_positions"].map(from).concat()
+        };
+        let deletions = deletions.into_iter().map(|text| sql!(text, position(run, 0), position(run, LAST_SEQ)));
+        self.execute_each(deletions.collect()).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::domain::input::from_value;
+    use crate::domain::run::{Origin, Run};
+    use crate::domain::spec::Spec;
+    use crate::store::{Append, Error, Store, StoredRun};
+
+    async fn guide(store: &Store, run: &mut StoredRun, times: usize) -> Result<RunKey> {
+        (0..times).for_each(|_| run.guide("go on", "admin", Time(1)).unwrap());
+        store.append(Arc::new(run.take_append(Time(1)).unwrap())).await
+    }
+
+    #[tokio::test]
+    async fn the_fence_and_the_order_hold_before_and_after_positions_are_filed() {
+        let data = tempfile::tempdir().unwrap();
+        let store = Store::open(data.path(), None).await.unwrap();
+        let spec = from_value::<Spec>(json!({"verify": "true"})).unwrap().freeze().unwrap();
+        let mut new = Run::begin(Origin::default(), Arc::new(spec));
+        let key = store.append(Arc::new(Append::creating(&mut new, None))).await.unwrap();
+        let load = async || store.read().await.unwrap().run_by_key(key).await.unwrap().unwrap();
+
+        for added in [3, 1100, 1100] {
+            let (mut run, mut stale) = (load().await, load().await);
+            guide(&store, &mut run, added).await.unwrap();
+            assert!(matches!(guide(&store, &mut stale, 1).await, Err(Error::Conflict)));
+            let events = store.read().await.unwrap().events(key, 0, usize::MAX).await.unwrap();
+            assert!(events.iter().map(|event| event.seq).eq(1..=run.seq()));
+        }
+
+        let (run, mut tx) = (load().await, store.begin().await.unwrap());
+        tx.delete_run(&run).await.unwrap();
+        for table in ["event_rows", "recent_positions", "filed_positions"] {
+            assert_eq!(tx.number(sql!(format!("SELECT COUNT(*) FROM {table}"))).await.unwrap(), 0, "{table}");
+        }
     }
 }

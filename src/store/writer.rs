@@ -23,6 +23,10 @@ impl Writer {
             while waiting.recv_many(&mut batch, MAX_BATCH).await > 0 {
                 let (appends, replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
                 commit_each(&shared, &appends, replies).await;
+                if appends.len() > 1 {
+                    // The runs that were just answered get to join the next commit, instead of needing one more.
+                    tokio::task::yield_now().await;
+                }
             }
         });
         Writer { queue }

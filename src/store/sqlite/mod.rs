@@ -1,11 +1,13 @@
 //! SQLite: one file in the data folder, shared by the processes of one machine.
 
+use std::ffi::c_int;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use libsqlite3_sys::{SQLITE_DBCONFIG_ENABLE_QPSG, sqlite3_db_config};
 use sqlx::migrate::Migrator;
 use sqlx::sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, SqliteConnection, SqlitePool};
@@ -19,7 +21,7 @@ static MIGRATOR: Migrator = sqlx::migrate!("migrations/sqlite");
 pub const FILE_NAME: &str = "loopgate.db";
 
 /// How often other processes' commits are looked for.
-const POLL: Duration = Duration::from_millis(25);
+const POLL: Duration = Duration::from_millis(50);
 
 pub struct Database {
     writer: Arc<Mutex<SqliteConnection>>,
@@ -58,10 +60,12 @@ impl Database {
         migrate(&mut writer, &schema_lock, data).await?;
         schema_lock.lock_shared()?;
         sqlx::query("PRAGMA busy_timeout = 3").execute(&mut writer).await?;
+        keep_plans(&mut writer).await?;
 
         let readers = SqlitePoolOptions::new()
             .max_connections(4)
             .test_before_acquire(false)
+            .after_connect(|conn, _| Box::pin(keep_plans(conn)))
             .connect_lazy_with(options.pragma("query_only", "ON"));
         let node = Node::join(data).with_context(unwritable)?;
         Ok(Database {
@@ -132,6 +136,16 @@ impl Database {
         _ = self.writer().await.all(sql!("PRAGMA wal_checkpoint(TRUNCATE)")).await;
         self.node.leave();
     }
+}
+
+/// Otherwise SQLite compiles a statement again each time that a parameter could change its plan, as a `LIMIT` can.
+/// A partial index therefore serves only a query that spells out its condition.
+async fn keep_plans(conn: &mut SqliteConnection) -> sqlx::Result<()> {
+    let mut handle = conn.lock_handle().await?;
+    let (database, no_answer) = (handle.as_raw_handle().as_ptr(), std::ptr::null_mut::<c_int>());
+    // SAFETY: the handle is locked, and this option takes an `int` and an `int *` that may be null.
+    unsafe { sqlite3_db_config(database, SQLITE_DBCONFIG_ENABLE_QPSG, c_int::from(true), no_answer) };
+    Ok(())
 }
 
 async fn migrate(conn: &mut SqliteConnection, schema_lock: &File, data: &Path) -> anyhow::Result<()> {
