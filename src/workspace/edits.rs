@@ -22,6 +22,7 @@ impl Workspace {
         let previous = previous.or(taken_over.as_ref());
         let began = folder.last_snapshot()?;
         let after = folder.snapshot()?;
+        self.put_ignored_back(&folder, &[before, &after])?;
         let changes = folder.trees.changes(before, &after)?;
         let mut change = ActChange {
             before: before.into(),

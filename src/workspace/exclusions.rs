@@ -49,10 +49,14 @@ pub fn resolved(path: &Path) -> PathBuf {
     real.unwrap_or(path)
 }
 
+pub fn is_marked_as_cache(folder: &Path) -> bool {
+    CACHE_MARKS.iter().any(|mark| folder.join(mark).exists())
+}
+
 /// The marked cache folders below `scope` that hold any of these files.
 pub fn cache_folders(root: &Path, scope: &Path, files: &[PathBuf]) -> Vec<PathBuf> {
     let folders: BTreeSet<_> = files.iter().flat_map(|file| file.ancestors().skip(1)).collect();
-    let marked = |folder: &&Path| CACHE_MARKS.iter().any(|mark| root.join(folder).join(mark).exists());
+    let marked = |folder: &&Path| is_marked_as_cache(&root.join(folder));
     folders.into_iter().filter(|folder| !scope.starts_with(folder)).filter(marked).map(Path::to_owned).collect()
 }
 

@@ -72,7 +72,8 @@ impl Workspace {
     }
 
     fn match_checkpoint(&self, checkpoint: &str) -> Result<()> {
-        if self.checkpoint()? != checkpoint {
+        let now = self.open()?.1.snapshot()?;
+        if now != checkpoint {
             self.restore(checkpoint)?;
         }
         Ok(())

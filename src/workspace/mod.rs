@@ -7,6 +7,7 @@ mod exclusions;
 mod folder;
 pub mod git;
 mod globs;
+mod ignored;
 mod landing;
 mod lessons;
 mod merging;
@@ -119,7 +120,12 @@ impl Workspace {
 
     /// Records the files as they are, and returns the checkpoint's id.
     pub fn checkpoint(&self) -> Result<String> {
-        self.open()?.1.snapshot()
+        let (_, folder) = self.open()?;
+        let checkpoint = folder.snapshot()?;
+        if self.spec.optimize.is_some() {
+            self.copy_ignored_aside(&folder, &checkpoint)?;
+        }
+        Ok(checkpoint)
     }
 
     pub fn has_checkpoint(&self, tree: &str) -> bool {

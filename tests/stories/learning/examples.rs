@@ -37,7 +37,7 @@ fn one_lesson_solves_what_blind_retry_never_does() {
 fn a_real_program_gets_faster() {
     let home = example("optimize");
     let (code, said) = run(&home, &["run", "loop.toml", "--id", "r"]);
-    assert!(code == Some(0) && said.contains("reverted") && said.contains("git merge loopgate/r"), "{said}");
+    assert!(code == Some(0) && said.contains("reverted") && said.contains("loopgate merge r"), "{said}");
     let best = home.sh("git show loopgate/r:primes.c");
     assert!(best.contains("d * d <= n") && !best.contains("d += 2"), "{best}");
     let (_, csv) = run(&home, &["scores", "r", "--csv"]);

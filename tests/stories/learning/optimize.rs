@@ -61,6 +61,26 @@ fn only_real_gains_stay_and_the_run_ends_at_the_best_state() {
 }
 
 #[test]
+fn what_an_act_does_to_ignored_files_is_undone_before_anything_is_measured() {
+    let home = project();
+    home.write(".gitignore", "built\nlocal\ncache/\n");
+    home.write("local/bonus", "0\n");
+    home.write("bench.sh", "cat cache/score 2>/dev/null || echo $(($(cat built) - $(cat local/bonus)))\n");
+    let acts = [
+        "echo 50 > local/bonus; touch broken",
+        "mkdir cache; echo 1 > cache/score; echo > idea",
+        "rm -r local; ln -s .. local; mkdir new; echo > new/idea; echo 80 > program",
+    ];
+    let mut spec = spec(&home, "r", &acts);
+    spec["copy"] = json!("local");
+    let server = home.serve();
+    let run = server.run(spec);
+    assert_eq!(each(&server.items("/runs/r/scores"), "score"), json!([100.0, null, 100.0, 80.0]));
+    let left = home.sh(&format!("cd {}; ls -d */*; cat local/bonus", run["workspace"]));
+    assert_eq!(left, "local/bonus\nnew/idea\n0");
+}
+
+#[test]
 fn a_lucky_sample_is_reverted_and_patience_ends_the_run() {
     let home = project();
     // The warm-up, then three samples.
