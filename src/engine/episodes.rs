@@ -108,12 +108,19 @@ impl Engine {
     }
 }
 
-/// What the uncommitted inputs to `outer` do to its open episode. The episode may refuse them.
-pub(super) async fn pass_on(tx: &mut Tx, outer: &Run, now: Time) -> Result<Option<Append>> {
-    let Some(id) = outer.open_episode() else { return Ok(None) };
-    let Some(mut episode) = tx.run(&id).await? else { return Ok(None) };
+/// Applies `input` to a run. Gives its result, and what it does to the run's open episode, which may refuse it.
+pub(super) async fn pass_on<T>(
+    tx: &mut Tx,
+    outer: &mut Run,
+    now: Time,
+    input: impl FnOnce(&mut Run) -> Result<T>,
+) -> Result<(T, Option<Append>)> {
+    let episode = if let Some(id) = outer.open_episode() { tx.run(&id).await? } else { None };
+    let Some(mut episode) = episode else { return Ok((input(outer)?, None)) };
+    outer.take_note_of(&episode);
+    let result = input(outer)?;
     episode.follow(outer, now)?;
-    Ok(episode.take_append(now))
+    Ok((result, episode.take_append(now)))
 }
 
 /// Deletes a run's episodes, and gives their keys.

@@ -134,8 +134,7 @@ impl Engine {
         if matches!(which, Which::Id(_)) {
             episodes::refuse_episode(&run)?;
         }
-        let result = change(&mut run, now)?;
-        let passed_on = episodes::pass_on(&mut tx, &run, now).await?;
+        let (result, passed_on) = episodes::pass_on(&mut tx, &mut run, now, |run| change(run, now)).await?;
         let seat = (run.seq() > unchanged && self.takes_at_once(&run, Some(run.key), now))
             .then(|| self.seat(run.key))
             .flatten();

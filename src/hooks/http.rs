@@ -12,7 +12,7 @@ use super::client::{Connection, describe, retry_after};
 use super::limits::{Limits, cut};
 use super::mask::Secrets;
 use super::{Call, Hooks, signature};
-use crate::domain::call::CallEnd;
+use crate::domain::call::{CallEnd, Outcome};
 use crate::domain::input::MAX_BYTES;
 use crate::domain::spec::forms::TextOr;
 use crate::domain::spec::{Hook, HttpHook, Secret};
@@ -74,39 +74,41 @@ impl Fault {
     }
 }
 
-pub async fn call(hooks: &Hooks, call: &Call<'_>, hook: &Hook, http: &HttpHook) -> CallEnd {
+pub async fn call(hooks: &Hooks, call: &Call<'_>, hook: &Hook, http: &HttpHook) -> Outcome {
     let limits = Limits::starting_now(call);
     let post = match Post::prepare(hooks, call, hook, http) {
         Ok(post) => post,
-        Err(why) => return CallEnd::Failed { error: format!("{hook}: {why}"), known: true },
+        Err(why) => return CallEnd::Failed { error: format!("{hook}: {why}"), known: true }.into(),
     };
     let repeatable = hook.idempotent || !call.request.phase.has_effects();
     let (mut known, mut retries) = (true, 0);
-    loop {
+    let end = loop {
         if call.cancel.is_cancelled() {
-            return CallEnd::Interrupted;
+            // Between attempts that surely had no effect, an approval is still unused.
+            return Outcome { withdrawn: known, ..CallEnd::Interrupted.into() };
         }
         let (deadline, overdue) = limits.deadline(hook);
         let fault = match call.cancel.run_until_cancelled(timeout_at(deadline, post.attempt())).await {
-            None => return CallEnd::Interrupted,
-            Some(Err(_)) => return cut(overdue),
-            Some(Ok(Ok(end))) => return end,
-            Some(Ok(Err(fault @ Fault::Silent(_)))) => return cut(fault.describe(&post.secrets)),
+            None => break CallEnd::Interrupted,
+            Some(Err(_)) => break cut(overdue),
+            Some(Ok(Ok(end))) => break end,
+            Some(Ok(Err(fault @ Fault::Silent(_)))) => break cut(fault.describe(&post.secrets)),
             Some(Ok(Err(fault))) => fault,
         };
         known &= fault.is_known();
         let asked = if let Fault::Status { wait, .. } = fault { wait } else { None };
         if !fault.is_retried(repeatable) || retries == hook.retry_limit() || asked > Some(LONGEST_RETRY_AFTER) {
             let tries = if retries > 0 { format!(" (tried {} times)", retries + 1) } else { String::new() };
-            return CallEnd::Failed { error: format!("{hook}: {}{tries}", fault.describe(&post.all_secrets())), known };
+            break CallEnd::Failed { error: format!("{hook}: {}{tries}", fault.describe(&post.all_secrets())), known };
         }
         let backoff =
             (FIRST_BACKOFF * (1 << retries.min(8))).min(LONGEST_BACKOFF).mul_f64(0.75 + fastrand::f64() / 2.0);
-        if let Err(end) = limits.within(sleep(asked.unwrap_or(backoff))).await {
-            return end;
+        match limits.within(sleep(asked.unwrap_or(backoff))).await {
+            Ok(()) | Err(CallEnd::Interrupted) => retries += 1,
+            Err(end) => break end,
         }
-        retries += 1;
-    }
+    };
+    end.into()
 }
 
 /// A request that is ready to be sent any number of times.

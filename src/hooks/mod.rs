@@ -176,7 +176,7 @@ impl Hooks {
     async fn call_one<'a>(&'a self, call: &'a Call<'a>, hook: &Hook, tree: &mut Option<Box<Tree<'a>>>) -> Outcome {
         match &hook.kind {
             HookKind::Replies(replies) => canned(replies, call.request).into(),
-            HookKind::Http(http) => Box::pin(http::call(self, call, hook, http)).await.into(),
+            HookKind::Http(http) => Box::pin(http::call(self, call, hook, http)).await,
             HookKind::Shell(command) => {
                 let tree = match tree {
                     Some(tree) => tree,

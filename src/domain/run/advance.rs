@@ -151,7 +151,7 @@ impl Run {
         } else if self.pending().is_some() || (self.state.work.approved && self.state.work.doubt.is_none()) {
             self.mark(DecisionStatus::Void, Arc::default(), now);
         }
-        if self.state.work.doubt.is_some() {
+        if self.state.work.doubt.is_some() || self.episode_is_in_doubt {
             reason.push_str("; the outcome of the approved action is unknown");
         }
         self.end_as(Ending { status: Status::Cancelled, stop: None, reason }, now);

@@ -180,6 +180,11 @@ impl Run {
         limits
     }
 
+    /// Lets an input that ends this outer run say what is unknown of its open `episode`.
+    pub fn take_note_of(&mut self, episode: &Run) {
+        self.episode_is_in_doubt = episode.is_executing() || episode.state.work.doubt.is_some();
+    }
+
     /// Passes on to this episode what people have just told its `outer` run.
     pub fn follow(&mut self, outer: &Run, now: Time) -> Result<(), Refusal> {
         for entry in &outer.changes.entries {

@@ -116,6 +116,8 @@ pub struct Run {
     /// How long the work has differed from what the journal holds; `None` if it does not.
     unsaved: Option<Duration>,
     cache: calls::Cache,
+    /// Set by whoever has loaded the open episode too: nobody knows yet how its approved call ends.
+    episode_is_in_doubt: bool,
 }
 
 /// The unfinished iteration, set aside while the journal is read again.
@@ -133,7 +135,16 @@ impl Run {
 
     /// A run as it stood at event `seq`.
     pub fn restore(origin: Arc<Origin>, spec: Arc<Spec>, state: State, seq: u64) -> Run {
-        Run { origin, spec, state, seq, changes: Changes::default(), unsaved: None, cache: calls::Cache::default() }
+        Run {
+            origin,
+            spec,
+            state,
+            seq,
+            changes: Changes::default(),
+            unsaved: None,
+            cache: calls::Cache::default(),
+            episode_is_in_doubt: false,
+        }
     }
 
     /// Folds in an event that is already in the journal.

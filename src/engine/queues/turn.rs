@@ -12,7 +12,7 @@ use crate::domain::time::Time;
 use crate::domain::wake;
 use crate::engine::faults::crash_point;
 use crate::engine::runs::generate_id;
-use crate::engine::{Engine, Error, Result, now};
+use crate::engine::{Engine, Error, Result, episodes, now};
 use crate::store::{self, Append, Tx};
 
 pub(super) struct Turn<'e> {
@@ -101,8 +101,12 @@ impl Turn<'_> {
     /// Changes one of its runs in this transaction, unless the run has ended or is gone.
     async fn amend_run(&mut self, id: &str, change: impl FnOnce(&mut Queue, &mut Run, Time)) -> Result<()> {
         if let Some(mut run) = self.tx.run(id).await?.filter(|run| !run.status().has_ended()) {
-            change(&mut self.queue, &mut run, self.now);
-            if let Some(append) = run.take_append(self.now) {
+            let input = |run: &mut Run| {
+                change(&mut self.queue, run, self.now);
+                Ok(())
+            };
+            let ((), passed_on) = episodes::pass_on(&mut self.tx, &mut run, self.now, input).await?;
+            for append in run.take_append(self.now).into_iter().chain(passed_on) {
                 self.tx.append(&[&append]).await?;
             }
         }

@@ -193,3 +193,65 @@ fn a_cancel_waits_for_an_approved_action_and_a_forced_one_records_it_as_unknown(
         assert_eq!((decision_status(&server, &id, "gate-0"), home.read("lines")), (outcome.into(), lines.into()));
     }
 }
+
+#[test]
+fn a_shutdown_while_an_approved_call_waits_to_retry_keeps_the_approval() {
+    use std::io::Write;
+
+    let (home, listener) = (Home::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let answer = |head: &str| {
+        let mut connection = listener.accept().unwrap().0;
+        connection.peek(&mut [0]).unwrap();
+        write!(connection, "HTTP/1.1 {head}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n").unwrap();
+        // loopgate hangs up once it has read the answer.
+        _ = std::io::copy(&mut connection, &mut std::io::sink());
+    };
+    let server = home.serve_with(|command| _ = command.args(["--grace", "0.2"]));
+    let run = server.run(gated(json!({"http": format!("http://{}/", listener.local_addr().unwrap())})));
+    let id = run["id"].as_str().unwrap();
+    server.decide(id, "gate-0", "approve", Value::Null).expect(200);
+    answer("429 Too Many Requests\r\nretry-after: 600");
+    server.terminate();
+    let run: Value = serde_json::from_slice(&home.cli(&["show", id, "--json"]).stdout).unwrap();
+    assert_has(&run, json!({"status": "queued", "pending": null}));
+
+    let server = home.serve();
+    answer("200 OK");
+    assert_eq!(
+        (&server.rest(id)["status"], decision_status(&server, id, "gate-0")),
+        (&json!("succeeded"), json!("executed"))
+    );
+}
+
+#[test]
+fn cancelling_an_outer_run_after_a_kill_says_that_its_episodes_action_is_unknown() {
+    for is_asked_first in [false, true] {
+        let home = Home::new();
+        let server = home.serve();
+        let mut spec = gated(in_project(&home, &format!("echo deploy >> lines; {AWAIT_GO}")));
+        spec["reflexion"] = json!({});
+        let id = start_approved(&server, &home, spec);
+        server.kill();
+        let show = |id: &str| serde_json::from_slice::<Value>(&home.cli(&["show", id, "--json"]).stdout).unwrap();
+        until("the run is freed", || show(&id)["status"] == "queued");
+        if is_asked_first {
+            assert_eq!(home.serve().rest(&id)["pending"]["kind"], "in_doubt");
+        }
+        assert!(home.cli(&["cancel", &id]).status.success());
+        let reason = "cancelled by local:tester; the outcome of the approved action is unknown";
+        assert_has(&show(&id), json!({"status": "cancelled", "reason": reason}));
+    }
+}
+
+#[test]
+fn cancelling_a_task_cancels_its_runs_episode() {
+    let home = Home::new();
+    let server = home.serve();
+    let mut spec = gated("true");
+    spec["reflexion"] = json!({});
+    server.put("/queues/q", json!({"spec": spec, "mode": "auto"})).expect(200);
+    server.post("/queues/q/tasks", json!({"tasks": [{"id": "t"}]})).expect(200);
+    until("it asks", || server.get("/queues/q/tasks/t").json["status"] == "parked");
+    let task = server.post("/queues/q/tasks/t/cancel", json!({})).expect(200);
+    assert_eq!(server.get(&format!("/runs/{}~0", task["run_id"].as_str().unwrap())).json["status"], "cancelled");
+}
