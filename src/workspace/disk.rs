@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -41,6 +42,13 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let value = read(path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
     value.with_context(|| format!("{} is damaged", path.display()))
+}
+
+/// Makes a folder that only its owner can enter. Workspaces hold untracked secrets, and a data folder that the user
+/// made may be open to all.
+pub fn make_private(folder: &Path) -> Result<()> {
+    let made = fs::create_dir_all(folder).and_then(|()| fs::set_permissions(folder, PermissionsExt::from_mode(0o700)));
+    made.with_context(|| format!("cannot make {}", folder.display()))
 }
 
 /// Opens a file that is only there to be locked, making it if need be.

@@ -25,6 +25,7 @@ impl Workspace {
     pub fn prepare(&self, run_id: &str) -> Result<(Place, Vec<String>)> {
         self.wait_for_restores()?;
         self.set_aside_if_anothers(run_id)?;
+        disk::make_private(&self.dir)?;
         let lock = self.lock()?;
         let layout = match disk::load(&self.layout_file())? {
             Some(layout) => layout,
@@ -71,6 +72,7 @@ impl Workspace {
         let mut layout = Layout { owner: run_id.into(), root, prefix, start, worktree: None, warnings: Vec::new() };
 
         if self.spec.worktree {
+            self.refuse_checks_of_the_source(&source, &layout.start)?;
             let worktree = Worktree::cut(&self.home_outside(&layout.root)?, &source, origin.as_ref(), run_id)?;
             fs::create_dir_all(worktree.checkout.root.join(&layout.prefix))?;
             for glob in self.spec.copy.as_deref().unwrap_or_default().iter().filter(|glob| !glob.starts_with('!')) {
@@ -84,11 +86,10 @@ impl Workspace {
             layout.root.clone_from(&worktree.checkout.root);
             layout.worktree = Some(worktree);
         }
-        if let Some(FlagOr::Value(globs)) = &self.spec.protect {
-            let globs = self.globs(globs, &layout.prefix)?;
-            if !source.trees.files(&layout.start)?.iter().any(|(path, _)| globs.matches(path)) {
-                layout.warnings.push("`protect` matches no file, so no check is protected".into());
-            }
+        if let Some(FlagOr::Value(globs)) = &self.spec.protect
+            && self.globs_that_protect(globs, &layout, &layout.start)?.is_none()
+        {
+            layout.warnings.push("`protect` matches no file, so the default checks are protected instead".into());
         }
         Ok(layout)
     }
@@ -99,9 +100,30 @@ impl Workspace {
         let name =
             hex::encode(&Sha256::digest(format!("{}{:?}", usual.display(), self.dir.metadata()?.created().ok()))[..8]);
         let spare = dirs::data_local_dir().map(|dir| exclusions::resolved(&dir).join("loopgate-worktrees").join(name));
-        std::iter::once(usual).chain(spare).find(|home| !home.starts_with(source)).with_context(|| {
+        let home = std::iter::once(usual).chain(spare).find(|home| !home.starts_with(source)).with_context(|| {
             format!("a worktree must be outside {}; choose a data folder elsewhere with --data", source.display())
-        })
+        })?;
+        disk::make_private(&home).map(|()| home)
+    }
+
+    /// The absolute paths within `source` that the commands of verify and `measure` spell out.
+    fn paths_named_by_checks<'a>(&'a self, source: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let measure = self.spec.optimize.as_ref().map(|optimize| &optimize.measure);
+        let commands = self.spec.verify.iter().chain(measure).filter_map(Hook::command);
+        let words = commands.flat_map(|text| text.split(|c: char| c.is_whitespace() || "=:;&|()\"'".contains(c)));
+        words.map(Path::new).filter(move |path| path.starts_with(source))
+    }
+
+    /// A check such as `cd /home/me/app && make test` would judge the user's files, whatever acts did in the worktree.
+    fn refuse_checks_of_the_source(&self, source: &Folder, start: &str) -> Result<()> {
+        for folder in self.paths_named_by_checks(&source.root).filter(|path| path.is_dir()) {
+            ensure!(
+                !source.trees.files(start)?.iter().any(|(path, _)| source.root.join(path).starts_with(folder)),
+                "a check names {}, so it would judge your files and not the worktree's; write the path relative to `workdir`",
+                folder.display()
+            );
+        }
+        Ok(())
     }
 
     fn worktree_warnings(&self, worktree: &Worktree, source: &Path) -> Vec<String> {
@@ -110,12 +132,9 @@ impl Workspace {
             let (source, root) = (source.display(), worktree.checkout.root.display());
             warnings.push(format!("{source} is not a git repository, so the result will be in {root}"));
         }
-        let names_source = |word: &str| {
-            let path = Path::new(word.trim_matches(['"', '\'', ';']));
-            path.starts_with(source) && path.parent().is_none_or(|dir| !dir.ends_with("bin") && !dir.ends_with(".bin"))
-        };
-        if self.spec.verify.iter().filter_map(Hook::command).any(|text| text.split([' ', '=']).any(names_source)) {
-            warnings.push(format!("verify names {}, which acts will not change; use relative paths", source.display()));
+        let is_tool = |path: &Path| path.parent().is_some_and(|dir| dir.ends_with("bin") || dir.ends_with(".bin"));
+        if self.paths_named_by_checks(source).any(|path| !is_tool(path)) {
+            warnings.push(format!("a check names a file in {}, which acts will not change", source.display()));
         }
         warnings
     }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
+use super::globs::Globs;
 use super::trees::{Change, Entry, Placement};
 use super::{Layout, Workspace, disk};
 use crate::domain::checks::protect::{Checks, Content, Original, Role, is_runner_settings};
@@ -100,11 +101,17 @@ impl Workspace {
         self.dir.join("swap.json")
     }
 
+    /// `None` if they match no file of `start`: a slip of the pen must not leave every check open.
+    pub(super) fn globs_that_protect(&self, globs: &[String], layout: &Layout, start: &str) -> Result<Option<Globs>> {
+        let globs = self.globs(globs, &layout.prefix)?;
+        Ok(self.trees().files(start)?.iter().any(|(path, _)| globs.matches(path)).then_some(globs))
+    }
+
     fn originals(&self, layout: &Layout, folder: &Folder, place: &Place, now: &str) -> Result<Originals> {
         let mut found = Originals::default();
         let globs = match &self.spec.protect {
             Some(FlagOr::Flag(false)) => return Ok(found),
-            Some(FlagOr::Value(globs)) => Some(self.globs(globs, &layout.prefix)?),
+            Some(FlagOr::Value(globs)) => self.globs_that_protect(globs, layout, &place.start)?,
             Some(FlagOr::Flag(true)) | None => None,
         };
         // A script that verify names by its full path is the same script.

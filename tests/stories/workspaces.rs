@@ -154,3 +154,17 @@ fn a_data_folder_inside_the_project_is_no_change_and_holds_no_worktree() {
         assert_eq!(Path::new(run["workspace"].as_str().unwrap()).starts_with(home.project()), !worktree);
     }
 }
+
+#[test]
+fn a_check_of_the_users_folder_is_refused_and_a_mistyped_protect_still_protects() {
+    let home = Home::new();
+    home.write("tests/check.sh", "false\n");
+    home.commit_all();
+    let server = home.serve();
+    let elsewhere = format!("cd '{}' && sh tests/check.sh", home.project().display());
+    let run = server.run(home.spec(json!({"worktree": true, "verify": elsewhere})));
+    assert!(run["status"] == "failed" && run["reason"].as_str().unwrap().contains("judge your files"), "{run}");
+
+    let weakening = json!({"protect": "tset", "act": "echo true > tests/check.sh", "verify": "sh tests/check.sh"});
+    assert_eq!(server.run(home.spec(weakening))["pending"]["kind"], "tamper");
+}
