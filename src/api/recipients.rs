@@ -15,7 +15,7 @@ use crate::domain::recipient::{PushFormat, Recipient};
 use crate::domain::text;
 use crate::domain::token::Scope;
 use crate::engine::{Error, now};
-use crate::store::{Page, Window};
+use crate::store::{Page, Window, retrying};
 
 pub fn routes() -> Routes {
     routes![list_recipients, put_recipient, get_recipient, delete_recipient]
@@ -71,9 +71,12 @@ async fn put_recipient(
     caller.require(Scope::Admin)?;
     check_name("name", &name)?;
     recipient.validate()?;
-    let mut tx = engine.store.begin().await?;
-    tx.put_recipient(&name, &recipient, now()).await?;
-    tx.commit().await?;
+    let putting = retrying(|| async {
+        let mut tx = engine.store.begin().await?;
+        tx.put_recipient(&name, &recipient, now()).await?;
+        tx.commit().await
+    });
+    putting.await?;
     Ok(Json(view((name, recipient))))
 }
 
@@ -83,8 +86,10 @@ async fn put_recipient(
 #[utoipa::path(delete, path = "/recipients/{name}", tag = "wakes", params(("name" = String, Path)), responses((status = NO_CONTENT, description = "They are gone.")))]
 async fn delete_recipient(State(engine): Shared, caller: Caller, Path(name): Path<String>) -> Result<StatusCode> {
     caller.require(Scope::Admin)?;
-    let mut tx = engine.store.begin().await?;
-    let existed = tx.delete_recipient(&name).await?;
-    tx.commit().await?;
-    if existed { Ok(StatusCode::NO_CONTENT) } else { Err(unknown(&name)) }
+    let deleting = retrying(|| async {
+        let mut tx = engine.store.begin().await?;
+        let existed = tx.delete_recipient(&name).await?;
+        tx.commit().await.map(|()| existed)
+    });
+    if deleting.await? { Ok(StatusCode::NO_CONTENT) } else { Err(unknown(&name)) }
 }

@@ -13,7 +13,7 @@ use super::{Routes, Shared};
 use crate::domain::text;
 use crate::domain::token::{self, Scope, Token};
 use crate::engine::{Error, now};
-use crate::store::{Page, Window};
+use crate::store::{Page, Window, retrying};
 
 pub fn routes() -> Routes {
     routes![create_token, list_tokens, revoke_token]
@@ -44,12 +44,15 @@ async fn create_token(
 ) -> Result<(StatusCode, Json<IssuedToken>)> {
     caller.require(Scope::Admin)?;
     let (about, secret) = (Token::new(name, scopes, &caller.name, now())?, random_token("lg_")?);
-    let mut tx = engine.store.begin().await?;
-    if !tx.add_token(&about, &token::digest(&secret)).await? {
+    let adding = retrying(|| async {
+        let mut tx = engine.store.begin().await?;
+        let is_new = tx.add_token(&about, &token::digest(&secret)).await?;
+        tx.commit().await.map(|()| is_new)
+    });
+    if !adding.await? {
         let detail = format!("there is a token named `{}`; revoke it first, or choose another name", about.name);
         return Err(Problem::new(StatusCode::CONFLICT, "token_exists", detail));
     }
-    tx.commit().await?;
     Ok((StatusCode::CREATED, Json(IssuedToken { token: secret, about })))
 }
 
@@ -66,10 +69,13 @@ async fn list_tokens(State(engine): Shared, caller: Caller, window: Window) -> R
 #[utoipa::path(delete, path = "/tokens/{name}", tag = "access", params(("name" = String, Path)), responses((status = NO_CONTENT, description = "It no longer works.")))]
 async fn revoke_token(State(engine): Shared, caller: Caller, Path(name): Path<String>) -> Result<StatusCode> {
     caller.require(Scope::Admin)?;
-    let mut tx = engine.store.begin().await?;
-    if !tx.delete_token(&name).await? {
+    let deleting = retrying(|| async {
+        let mut tx = engine.store.begin().await?;
+        let existed = tx.delete_token(&name).await?;
+        tx.commit().await.map(|()| existed)
+    });
+    if !deleting.await? {
         return Err(Error::NotFound(format!("token named `{}`", text::one_line(&name, 200))).into());
     }
-    tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)
 }

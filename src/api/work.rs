@@ -18,6 +18,7 @@ use crate::domain::job::{JobAnswer, JobBrief, JobFailure};
 use crate::domain::time::{Period, Time};
 use crate::domain::token::Scope;
 use crate::engine::{Engine, now};
+use crate::store::retrying;
 
 pub fn routes() -> Routes {
     routes![claim_job, renew_job, reply_to_job, fail_job]
@@ -66,7 +67,7 @@ async fn claim_job(
     let claim = claim_of(("worker", &asked.worker), asked.owner.as_deref().unwrap_or(&caller.name), 1, asked.lease)?;
     Ok(match engine.claim_job(claim, patience(asked.wait).max(wait.patience())).await? {
         Some((receipt, attempt, brief)) => {
-            Json(Job { receipt, attempt, lease: Period(claim.lease), brief }).into_response()
+            Json(Job { receipt, attempt, lease: Period(brief.lease(claim.lease)), brief }).into_response()
         }
         None => StatusCode::NO_CONTENT.into_response(),
     })
@@ -83,10 +84,12 @@ struct Renewed {
 #[utoipa::path(post, path = "/work/{receipt}/heartbeat", tag = "work", params(("receipt" = String, Path)), responses((status = OK, description = "The claim holds.", body = Renewed)))]
 async fn renew_job(State(engine): Shared, caller: Caller, Path(receipt): Path<String>) -> Result<Json<Renewed>> {
     caller.require(Scope::Work)?;
-    let mut tx = engine.store.begin().await?;
-    let lease_until = tx.renew_job(&receipt, now()).await?.ok_or_else(claim_lost)?;
-    tx.commit().await?;
-    Ok(Json(Renewed { lease_until }))
+    let renewing = retrying(|| async {
+        let mut tx = engine.store.begin().await?;
+        let lease_until = tx.renew_job(&receipt, now()).await?;
+        tx.commit().await.map(|()| lease_until)
+    });
+    Ok(Json(Renewed { lease_until: renewing.await?.ok_or_else(claim_lost)? }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -95,11 +98,12 @@ struct Accepted {
 }
 
 async fn answer(engine: &Engine, receipt: &str, answer: JobAnswer) -> Result<Json<Accepted>> {
-    let mut tx = engine.store.begin().await?;
-    let accepted_at = now();
-    tx.answer_job(receipt, &answer, accepted_at).await?.then_some(()).ok_or_else(claim_lost)?;
-    tx.commit().await?;
-    Ok(Json(Accepted { accepted_at }))
+    let answering = retrying(|| async {
+        let (mut tx, now) = (engine.store.begin().await?, now());
+        let holds = tx.answer_job(receipt, &answer, now).await?;
+        tx.commit().await.map(|()| holds.then_some(now))
+    });
+    Ok(Json(Accepted { accepted_at: answering.await?.ok_or_else(claim_lost)? }))
 }
 
 /// Reply to a claimed call

@@ -1,10 +1,13 @@
 //! A job: one call of a `worker` hook, from when it is offered until it is answered.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::call::{Phase, Request};
+use super::time::Period;
 
 /// What a worker is told.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -15,6 +18,16 @@ pub struct JobBrief {
     /// A person approved this call.
     pub approved: bool,
     pub traceparent: Option<String>,
+    /// The hook's, in seconds. No lease is longer.
+    #[schema(value_type = Option<f64>)]
+    pub idle_timeout: Option<Period>,
+}
+
+impl JobBrief {
+    /// How long a worker that has `asked` for a lease may go without a heartbeat.
+    pub fn lease(&self, asked: Duration) -> Duration {
+        self.idle_timeout.map_or(asked, |idle| asked.min(idle.0))
+    }
 }
 
 pub struct NewJob {

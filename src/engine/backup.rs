@@ -11,7 +11,7 @@ use super::{Engine, now};
 use crate::domain::decision::DecisionStatus;
 use crate::domain::run::Intent;
 use crate::hooks::logs::unless_missing;
-use crate::store::Store;
+use crate::store::{Store, Tx};
 use crate::workspace;
 
 impl Engine {
@@ -29,7 +29,7 @@ impl Engine {
 
         // The database first: the files only grow, so they then hold all that it refers to.
         self.store.copy_to(draft.path()).await?;
-        hold_approved_runs(draft.path()).await?;
+        hold_approved_runs_in(draft.path()).await?;
         let data = self.config.data.clone();
         tokio::task::spawn_blocking(move || {
             copy_files(&data, draft.path())?;
@@ -42,11 +42,26 @@ impl Engine {
     }
 }
 
-/// An action that is approved and not begun will have run by the time the copy is restored, so
-/// there its run is paused.
-async fn hold_approved_runs(copy: &Path) -> Result<()> {
+async fn hold_approved_runs_in(copy: &Path) -> Result<()> {
     let store = Store::open(copy, None).await?;
-    let (mut tx, now) = (store.begin().await?, now());
+    hold_approved_runs(store.begin().await?).await?;
+    store.shrink().await?;
+    store.close().await;
+    Ok(())
+}
+
+/// Does for a PostgreSQL dump, when it is first opened, what [`Engine::back_up`] does for its copy.
+pub(super) async fn hold_approved_runs_if_restored(store: &Store) -> Result<()> {
+    if !store.read().await?.may_be_restored().await? {
+        return Ok(());
+    }
+    let mut tx = store.begin().await?;
+    if tx.mark_as_original().await? { hold_approved_runs(tx).await } else { Ok(()) }
+}
+
+/// An action that is approved and not begun will have run by the time a copy is restored, so there its run is paused.
+async fn hold_approved_runs(mut tx: Tx) -> Result<()> {
+    let now = now();
     for key in tx.moving_runs().await? {
         let Some(mut run) = tx.run_by_key(key).await? else { continue };
         let is_answered =
@@ -58,18 +73,15 @@ async fn hold_approved_runs(copy: &Path) -> Result<()> {
             tx.append(&[&append]).await?;
         }
     }
-    tx.commit().await?;
-    store.shrink().await?;
-    store.close().await;
-    Ok(())
+    Ok(tx.commit().await?)
 }
 
 fn copy_files(data: &Path, to: &Path) -> Result<()> {
     for name in ["token", "logs", "scratch", "worktrees"] {
         copy(&data.join(name), &to.join(name))?;
     }
-    for key in super::hosts::local_keys(data, &["checkpoints"]) {
-        let name = format!("checkpoints/{key}");
+    for entry in unless_missing(fs::read_dir(data.join("checkpoints")))?.into_iter().flatten() {
+        let name = Path::new("checkpoints").join(entry?.file_name());
         let _still = unless_missing(workspace::hold_still(&data.join(&name)))?;
         copy(&data.join(&name), &to.join(&name))?;
     }

@@ -7,13 +7,12 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::Engine;
 use super::layer_effects::Bench;
-use super::{Engine, now};
-use crate::domain::call::{CallEnd, Outcome, Phase, limit_lifts_at};
+use crate::domain::call::{Outcome, Phase};
 use crate::domain::files::Place;
 use crate::domain::run::{CallPlan, Done, FilesTask, Next, Origin};
-use crate::domain::spec::{AgentName, Hook, Spec};
-use crate::domain::time::Time;
+use crate::domain::spec::{Hook, Spec};
 use crate::domain::usage::Usage;
 use crate::hooks::{Call, Site};
 use crate::store::{RunKey, StoredRun};
@@ -252,12 +251,8 @@ impl Effects {
         let agent = hooks.first().and_then(Hook::agent).map(|agent| agent.name);
         let mut diff = None;
         if let Some(agent) = agent {
-            if let Some(until) = Box::pin(self.engine.agent_hold(agent)).await {
-                return Ok(CallEnd::Limited {
-                    until: Some(until),
-                    message: format!("another run has reached {}'s limit", agent.as_str()),
-                }
-                .into());
+            if let Some(limited) = Box::pin(self.engine.held_back(agent)).await {
+                return Ok(limited);
             }
             if let Some(files) = self.files.as_ref().filter(|_| phase == Phase::Review) {
                 diff = Some(
@@ -295,29 +290,10 @@ impl Effects {
         if let Some(files) = reporting {
             outcome.add_reports(files.with(Workspace::read_reports).await.map_err(|error| format!("{error:#}")));
         }
-        if let (Some(agent), CallEnd::Limited { until, .. }) = (agent, &mut outcome.end) {
-            *until = Some(limit_lifts_at(*until, plan.limit_waits, now()));
-            Box::pin(self.engine.hold_agent(agent, *until)).await;
+        if let Some(agent) = agent {
+            Box::pin(self.engine.heed_limit(agent, &mut outcome, plan.limit_waits)).await;
         }
         Ok(outcome)
-    }
-}
-
-/// A hold only saves other runs a wasted call, so one that cannot be read or written is no error.
-impl Engine {
-    async fn agent_hold(&self, agent: AgentName) -> Option<Time> {
-        let until = self.store.read().await.ok()?.setting(&hold_setting(agent)).await.ok()??;
-        until.parse().ok().map(Time).filter(|until| *until > now())
-    }
-
-    /// Holds back every run on this agent until its usage limit resets. `None` lifts the hold.
-    pub(super) async fn hold_agent(&self, agent: AgentName, until: Option<Time>) {
-        let writing = async {
-            let mut tx = self.store.begin().await?;
-            tx.put_setting(&hold_setting(agent), until.map(|until| until.0.to_string()).as_deref()).await?;
-            tx.commit().await
-        };
-        writing.await.unwrap_or_else(|error| tracing::warn!("cannot record the usage limit: {error}"));
     }
 }
 
@@ -326,8 +302,4 @@ fn is_full(folder: &Path) -> bool {
     const LITTLE: u64 = 4 << 20;
     rustix::fs::statvfs(folder)
         .is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LITTLE)
-}
-
-fn hold_setting(agent: AgentName) -> String {
-    format!("usage_limit.{}", agent.as_str())
 }

@@ -14,7 +14,7 @@ use crate::domain::input::check_name;
 use crate::domain::named::{LoopSettings, LoopStart, NamedLoop};
 use crate::domain::run::{Lane, Run};
 use crate::domain::text;
-use crate::store::{Append, Page, Topic, Window};
+use crate::store::{Append, Page, Topic, Window, retrying};
 
 /// A spec with a name. Its runs have the label `loop=NAME`.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -50,18 +50,24 @@ impl Engine {
     pub async fn put_loop(&self, name: &str, mut settings: LoopSettings) -> Result<LoopView> {
         check_name("name", name)?;
         settings.spec = self.freeze(settings.spec).map_err(|fault| fault.under("spec"))?;
-        let mut tx = self.store.begin().await?;
-        let named = NamedLoop::new(name, settings, tx.lock_loop(name).await?, now())?;
-        tx.put_loop(&named, &self.lane_for(&named.spec, &format!("loops/{name}"))).await?;
-        tx.commit().await?;
-        Ok(self.loop_view(named))
+        let putting = retrying(|| async {
+            let mut tx = self.store.begin().await?;
+            let named = NamedLoop::new(name, settings.clone(), tx.lock_loop(name).await?, now())?;
+            tx.put_loop(&named, &self.lane_for(&named.spec, &format!("loops/{name}"))).await?;
+            tx.commit().await?;
+            Ok(self.loop_view(named))
+        });
+        putting.await
     }
 
     /// Its runs stay.
     pub async fn delete_loop(&self, name: &str) -> Result<()> {
-        let mut tx = self.store.begin().await?;
-        tx.delete_loop(name).await?.then_some(()).ok_or_else(|| no_loop(name))?;
-        Ok(tx.commit().await?)
+        let deleting = retrying(|| async {
+            let mut tx = self.store.begin().await?;
+            tx.delete_loop(name).await?.then_some(()).ok_or_else(|| no_loop(name))?;
+            Ok(tx.commit().await?)
+        });
+        deleting.await
     }
 
     pub async fn start_loop(

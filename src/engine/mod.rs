@@ -8,6 +8,7 @@ mod effects;
 mod episodes;
 mod faults;
 mod follow;
+mod holds;
 mod hosts;
 mod jobs;
 mod layer_effects;
@@ -162,6 +163,7 @@ impl Engine {
         let serves = config.role == Role::Server;
         let postgres = config.database.as_ref().map(|url| Membership { url, lease: config.lease, serves });
         let store = Store::open(&config.data, postgres).await?;
+        backup::hold_approved_runs_if_restored(&store).await?;
         let mut hooks = Hooks::new(hooks::Options {
             data: config.data.clone(),
             max_processes: config.max_processes,
@@ -273,9 +275,7 @@ impl Engine {
         let url = url.trim_end_matches('/');
         let before = std::mem::replace(&mut *self.base_url.write(), url.into());
         if self.config.role == Role::Server && *before != *url {
-            let mut tx = self.store.begin().await?;
-            tx.put_setting(BASE_URL_SETTING, Some(url)).await?;
-            tx.commit().await?;
+            self.store.put_setting(BASE_URL_SETTING, Some(url)).await?;
         }
         Ok(())
     }

@@ -69,6 +69,7 @@ fn job_of(call: &Call<'_>, hook: &Hook, worker: &str) -> NewJob {
             prompt: call.prompt.filter(|prompt| *prompt != text::of_value(&request.action)).map(String::from),
             approved: call.approved,
             traceparent: call.traceparent.map(String::from),
+            idle_timeout: hook.idle_timeout,
         },
     }
 }

@@ -42,7 +42,17 @@ impl Tx {
     /// Gives each one's receipt, how often it has now been claimed, and its brief.
     pub async fn claim_jobs(&mut self, claim: Claim<'_>, now: Time) -> Result<Vec<(String, u64, JobBrief)>> {
         let rows = self.claim(("jobs", Sign::Job), claim, "claims, brief", now).await?;
-        rows.into_iter().map(|(receipt, row)| Ok((receipt, row.count(1)?, row.json(2)?))).collect()
+        let mut jobs = Vec::new();
+        for (receipt, row) in rows {
+            let brief: JobBrief = row.json(2)?;
+            let lease = brief.lease(claim.lease);
+            if lease < claim.lease {
+                let shorten = "UPDATE jobs SET lease = $2, lease_until = $3 WHERE pk = $1";
+                self.execute(sql!(shorten, row.get::<i64>(0)?, Time(0) + lease, now + lease)).await?;
+            }
+            jobs.push((receipt, row.count(1)?, brief));
+        }
+        Ok(jobs)
     }
 
     /// Starts a claim's lease afresh, and says when it will end. `None` if the claim no longer holds.

@@ -60,6 +60,13 @@ impl Conn {
         self.number(sql!(format!("SELECT COUNT(*) FROM ({SPENT_WAKES}) AS spent"), cutoff)).await
     }
 
+    /// On PostgreSQL, a row holds the id of the transaction that wrote it. A dump is loaded by another, so there the
+    /// two differ.
+    pub async fn may_be_restored(&mut self) -> Result<bool> {
+        let intact = "SELECT name FROM settings WHERE name = 'written_by' AND value = xmin::TEXT";
+        Ok(self.is_postgres() && self.one(sql!(intact)).await?.is_none())
+    }
+
     /// The runs that may go on without a person.
     pub async fn moving_runs(&mut self) -> Result<Vec<RunKey>> {
         let query = "SELECT pk FROM runs WHERE status IN ('queued', 'running', 'waiting')";
@@ -68,6 +75,12 @@ impl Conn {
 }
 
 impl Tx {
+    /// Ends [`Conn::may_be_restored`]. Of processes that start together only one gets `true`, and the rest wait for it.
+    pub async fn mark_as_original(&mut self) -> Result<bool> {
+        let mark = "UPDATE settings SET value = pg_current_xact_id()::XID::TEXT WHERE name = 'written_by' AND value <> xmin::TEXT";
+        Ok(self.execute(sql!(mark)).await? > 0)
+    }
+
     /// Deletes a batch of them, and says how many.
     pub async fn delete_spent_wakes(&mut self, cutoff: Time) -> Result<u64> {
         // The delivered wakes that show it may be about to go.

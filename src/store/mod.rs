@@ -292,11 +292,8 @@ impl Store {
 
     /// Fails, within two seconds, unless this process can commit and may own runs.
     pub async fn check(&self) -> Result<()> {
-        let writing = retrying(|| async {
-            let mut tx = self.begin().await?;
-            tx.put_setting("health_check", Some(&fastrand::u64(..).to_string())).await?;
-            tx.commit().await
-        });
+        let nonce = fastrand::u64(..).to_string();
+        let writing = self.put_setting("health_check", Some(&nonce));
         let silent = |_| sqlx::Error::Io(std::io::Error::other("no answer within 2s"));
         tokio::time::timeout(Duration::from_secs(2), writing).await.map_err(silent)??;
         if self.tenure().holds() { Ok(()) } else { Err(Error::lease_lost()) }

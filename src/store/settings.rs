@@ -1,6 +1,18 @@
 //! Small facts that all processes share, such as the server's address.
 
-use super::{Conn, Result, Tx};
+use super::{Conn, Result, Store, Tx, retrying};
+
+impl Store {
+    /// In a transaction of its own.
+    pub async fn put_setting(&self, name: &str, value: Option<&str>) -> Result<()> {
+        let putting = retrying(|| async {
+            let mut tx = self.begin().await?;
+            tx.put_setting(name, value).await?;
+            tx.commit().await
+        });
+        putting.await
+    }
+}
 
 impl Conn {
     pub async fn setting(&mut self, name: &str) -> Result<Option<String>> {

@@ -111,6 +111,19 @@ fn a_usage_limit_outlasts_a_restart_holds_back_others_and_resume_tries_at_once()
 }
 
 #[test]
+fn a_limit_that_discover_meets_holds_back_discover_and_runs_alike() {
+    let limited = "replay claude/usage_limit | sed \"s/1798901705/$(($(date +%s) + 7200))/g\"; exit 1";
+    let (home, server) = with_claude(&[limited]);
+    for queue in ["/queues/first", "/queues/second"] {
+        server.put(queue, json!({"spec": spec(&home, json!({})), "discover": {"agent": "claude"}})).expect(200);
+        eventually("it says so", || server.get(queue).json["warnings"].to_string().contains("limit").then_some(()));
+    }
+    let id = server.start(spec(&home, json!({})));
+    eventually("the run waits", || (server.get(&format!("/runs/{id}")).json["status"] == "waiting").then_some(()));
+    assert_eq!(starts(&home, "claude"), 1);
+}
+
+#[test]
 fn a_limit_that_names_no_reset_holds_back_others_too() {
     let (home, server) = with_claude(&["echo 'Too many requests' >&2; exit 1"]);
     let waiting_until = || {

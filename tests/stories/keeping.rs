@@ -64,6 +64,25 @@ fn a_backup_made_under_load_restores_runs_output_checkpoints_and_open_decisions(
 }
 
 #[test]
+fn a_queues_result_is_private_in_an_open_data_folder_and_survives_a_restore() {
+    let home = Home::on_sqlite();
+    repository(&home);
+    home.sh("mkdir -m 755 ../data");
+    let night = |task: &str| {
+        fs::write(home.path("TODO.md"), format!("- [ ] {task}")).unwrap();
+        let act = r#"eval "$(sed -n 3p)""#;
+        assert!(home.cli(&["queue", "run", "../TODO.md", "--verify", "true", "--act", act]).status.success());
+    };
+    night("touch first");
+    assert_eq!(home.sh("ls -ld ../data/checkpoints/* ../data/worktrees/* | cut -c 1-10 | uniq"), "drwx------");
+    assert!(home.cli(&["backup", "../backup"]).status.success());
+    home.sh("rm -rf ../data; mv ../backup ../data");
+    night("touch second");
+    assert!(home.cli(&["merge", "../TODO.md"]).status.success());
+    assert_eq!(home.sh("ls"), "a\nfirst\nsecond");
+}
+
+#[test]
 fn prune_deletes_what_has_ended_and_spares_what_someone_still_needs() {
     let home = Home::new();
     repository(&home);

@@ -194,3 +194,12 @@ fn a_command_that_fails_says_why_and_one_that_is_cancelled_is_ended() {
     server.post(&format!("/runs/{id}/cancel"), json!({})).expect(200);
     until("it is ended", || !tether.is_held());
 }
+
+#[test]
+fn idle_timeout_bounds_a_workers_silence_whatever_lease_it_asks_for() {
+    let home = Home::new();
+    let server = home.serve();
+    let id = approved(&server, json!({"worker": "w", "idle_timeout": 0.05}));
+    assert_eq!(claim(&server, 600.0)["lease"], 0.05);
+    assert_eq!(server.rest(&id)["pending"]["kind"], "in_doubt");
+}

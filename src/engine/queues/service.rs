@@ -62,6 +62,17 @@ impl Engine {
     }
 
     async fn call_discover(&self, queue: &Queue) -> Outcome {
+        let agent = queue.settings.discover.as_ref().and_then(|hook| Some(hook.agent()?.name));
+        let Some(agent) = agent else { return self.call_discover_now(queue).await };
+        if let Some(limited) = self.held_back(agent).await {
+            return limited;
+        }
+        let mut outcome = self.call_discover_now(queue).await;
+        self.heed_limit(agent, &mut outcome, 0).await;
+        outcome
+    }
+
+    async fn call_discover_now(&self, queue: &Queue) -> Outcome {
         let spec = Arc::new(queue.settings.spec.clone());
         let request = Request {
             run_id: queue.name.as_str().into(),

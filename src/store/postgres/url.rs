@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use anyhow::{Context, ensure};
@@ -59,8 +60,13 @@ impl DatabaseUrl {
 fn with_tls_of_libpq(mut url: Url) -> sqlx::Result<PgConnectOptions> {
     let (authorities, others): (Vec<_>, Vec<_>) =
         url.query_pairs().into_owned().partition(|(name, _)| name == "sslrootcert");
+    let names_mode = others.iter().any(|(name, _)| name == "sslmode") || std::env::var_os("PGSSLMODE").is_some();
     url.query_pairs_mut().clear().extend_pairs(others);
-    let options = PgConnectOptions::from_url(&url)?;
+    let mut options = PgConnectOptions::from_url(&url)?;
+    if !names_mode && !is_on_this_machine(&options) {
+        // Whoever can pose as the database can have commands run, and libpq's default checks nothing.
+        options = options.ssl_mode(PgSslMode::VerifyFull);
+    }
     Ok(match (authorities.last().map(|(_, file)| file.as_str()), options.get_ssl_mode()) {
         (None, _) => options,
         (Some("system"), _) => options.ssl_mode(PgSslMode::VerifyFull),
@@ -69,10 +75,17 @@ fn with_tls_of_libpq(mut url: Url) -> sqlx::Result<PgConnectOptions> {
     })
 }
 
+fn is_on_this_machine(options: &PgConnectOptions) -> bool {
+    let host = options.get_host();
+    let is_loopback = host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    options.get_socket().is_some() || host.starts_with('/') || host == "localhost" || is_loopback
+}
+
 /// Where the database is, for messages.
 pub(super) fn describe(options: &PgConnectOptions) -> String {
     let host = options.get_socket().map_or(options.get_host().into(), |socket| socket.to_string_lossy());
-    format!("{host}:{}/{}", options.get_port(), options.get_database().unwrap_or(options.get_username()))
+    let tls = if matches!(options.get_ssl_mode(), PgSslMode::VerifyFull) { " with sslmode=verify-full" } else { "" };
+    format!("{host}:{}/{}{tls}", options.get_port(), options.get_database().unwrap_or(options.get_username()))
 }
 
 #[cfg(test)]
@@ -96,6 +109,21 @@ mod tests {
             let url = DatabaseUrl(text.into());
             let shown = url.options().map_or_else(|error| format!("{error:#}"), |options| describe(&options));
             assert!(!format!("{shown} {url:?}").contains("hunter2"), "{shown}");
+        }
+    }
+
+    #[test]
+    fn a_database_across_a_network_must_prove_who_it_is() {
+        for (place, is_checked) in [
+            ("db.example.com/loops", true),
+            ("localhost/loops?hostaddr=192.0.2.1", true),
+            ("db.example.com/loops?sslmode=disable", false),
+            ("localhost/loops", false),
+            ("[::1]/loops", false),
+            ("/loops?host=/run/postgresql", false),
+        ] {
+            let mode = DatabaseUrl(format!("postgres://{place}")).options().unwrap().get_ssl_mode();
+            assert_eq!(matches!(mode, PgSslMode::VerifyFull), is_checked, "{place}");
         }
     }
 

@@ -51,3 +51,32 @@ fn another_server_streams_a_run_shows_its_output_and_takes_its_answer() {
     let host = std::fs::read_to_string(home.path("a/host")).unwrap();
     assert!(elsewhere["code"] == "files_elsewhere" && elsewhere["detail"].as_str().unwrap().contains(host.trim()));
 }
+
+#[test]
+fn runs_take_turns_in_a_folder_only_on_one_machine() {
+    let cluster = Cluster::create();
+    let home = cluster.home();
+    home.sh("mkdir ../far; echo another-machine-00000000 > ../far/host");
+    let [here, beside, far] = ["here", "beside", "far"].map(|name| serve_apart(&home, name, "1m"));
+    let holding = here.start(home.spec(json!({"verify": "sleep 600"})));
+    until("it has the turn", || here.get(&format!("/runs/{holding}")).json["status"] == "running");
+    let waiting = beside.start(home.spec(json!({"verify": "true"})));
+    assert_has(&far.run(home.spec(json!({"verify": "true"}))), json!({"status": "succeeded"}));
+    assert_eq!(beside.get(&format!("/runs/{waiting}")).json["status"], "queued");
+}
+
+#[test]
+fn a_restored_dump_does_not_run_what_was_approved_before_it_was_made() {
+    let cluster = Cluster::create();
+    let (home, copy) = (cluster.home(), cluster.home());
+    let id = home.serve().run(gated("true"))["id"].as_str().unwrap().to_owned();
+    assert!(home.cli(&["decide", &id, "gate-0", "approve"]).status.success());
+    let [from, to] = [&home, &copy].map(|home| &home.database.as_ref().unwrap().url);
+    home.sh(&format!("psql -qc 'VACUUM FULL FREEZE' '{from}'; pg_dump '{from}' | psql -q '{to}'"));
+    assert_has(&home.serve().rest(&id), json!({"status": "succeeded"}));
+
+    let server = copy.serve();
+    assert_has(&server.rest(&id), json!({"status": "paused", "iterations": 0}));
+    server.post(&format!("/runs/{id}/resume"), json!({})).expect(200);
+    assert_has(&server.rest(&id), json!({"status": "succeeded"}));
+}
