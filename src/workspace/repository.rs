@@ -80,6 +80,19 @@ impl Repository {
         Ok(flagged.map(|record| git::path(&record[2..])).collect())
     }
 
+    /// Makes the index and the files of one of our worktrees match a tree or a commit.
+    pub fn switch_files(&self, to: &str) -> Result<()> {
+        let (git, mut overlooked) = (self.git(), self.overlooked()?);
+        // Even by force, git will not replace a file that it was told to overlook.
+        if !overlooked.is_empty() {
+            let changing = git.paths(&[&"diff-index", &"--cached", &"--name-only", &"-z", &to])?;
+            let changing: BTreeSet<_> = changing.into_iter().collect();
+            overlooked.retain(|path| changing.contains(path));
+            git.update_index(&["--no-skip-worktree"], overlooked)?;
+        }
+        git.run(&[&"read-tree", &"--reset", &"-u", &to]).map(drop)
+    }
+
     /// The commit that a name such as `HEAD` stands for.
     pub fn commit_of(&self, name: &str) -> Result<Option<String>> {
         let git = if name == "HEAD" { self.git() } else { self.shared() };

@@ -22,7 +22,8 @@ fn tasks_that_are_merged_keep_their_work_and_their_words() {
     let tasks = format!("- echo é > a; {}\n- echo é > b; {}\n", meet("A", "B"), meet("B", "A"));
     std::fs::write(home.path("TODO.md"), tasks).unwrap();
     home.sh("git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib
-        git init -q; touch a b; git -c protocol.file.allow=always submodule -q add ../lib; git add .; git commit -qm start");
+        git init -q; touch a b; git -c protocol.file.allow=always submodule -q add ../lib; git add .; git commit -qm start
+        git update-index --assume-unchanged a; git update-index --skip-worktree b");
     std::fs::write(home.path("home/.gitconfig"), SETTINGS).unwrap();
 
     let mut night = home.loopgate();
