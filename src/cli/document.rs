@@ -69,14 +69,15 @@ impl Document {
             (None, Format::Json) => find_in_json(&self.text, &invalid.path, wants_key),
         };
         let Some(span) = span else { return usage(format!("{}: {invalid}", self.name)) };
-        // The first line of a long value is enough to find it by.
-        let first_line = self.text[span.clone()].lines().next().unwrap_or_default();
+        // Drawing takes memory for each line that it is given. The first of a long value is enough to find it by.
+        let (above, before) =
+            self.text[..span.start].split_at(self.text[..span.start].rfind('\n').map_or(0, |at| at + 1));
+        let [marked, rest] = [&self.text[span.clone()], &self.text[span.start..]].map(|text| text.lines().next());
         // Making text safe changes its length, so each part is measured afterwards.
-        let shown = |text: &str| safe(&text.replace("\r\n", "\n"));
-        let start = shown(&self.text[..span.start]).len();
-        let source = shown(&self.text);
-        let span = source.floor_char_boundary(start)..source.floor_char_boundary(start + shown(first_line).len());
-        let snippet = Snippet::source(source).path(safe(&self.name)).annotation(AnnotationKind::Primary.span(span));
+        let [before, marked, rest] = [Some(before), marked, rest].map(|part| safe(part.unwrap_or_default()));
+        let mark = AnnotationKind::Primary.span(before.len()..before.len() + marked.len().min(rest.len()));
+        let snippet = Snippet::source(format!("{before}{rest}\n")).line_start(above.lines().count() + 1);
+        let snippet = snippet.path(safe(&self.name)).annotation(mark);
         let report = [Level::ERROR.primary_title(safe(&invalid.to_string())).element(snippet)];
         Annotated(Text::drawn(Renderer::styled().render(&report))).into()
     }

@@ -99,8 +99,10 @@ impl Format {
         let body = text.trim_start_matches('\u{feff}');
         let value = match self {
             Format::Json => json_value(body),
-            Format::Toml => nesting::with_room(body.len(), || toml_value(body))
-                .unwrap_or_else(|error| Err(Invalid::new("", format!("cannot be read now: {error}")))),
+            Format::Toml => check_toml_size(body).and_then(|()| {
+                nesting::with_room(body.len(), || toml_value(body))
+                    .unwrap_or_else(|error| Err(Invalid::new("", format!("cannot be read now: {error}"))))
+            }),
         };
         from_value(value.map_err(|mut invalid| {
             invalid.syntax_at = invalid.syntax_at.map(|at| at + text.len() - body.len());
@@ -155,11 +157,13 @@ fn check_json_size(json: &str) -> Result<(), Invalid> {
     Ok(())
 }
 
+fn check_toml_size(toml: &str) -> Result<(), Invalid> {
+    let tokens = toml_parser::Source::new(toml).lex();
+    let mut items = tokens.filter(|token| !matches!(token.kind(), TokenKind::Whitespace | TokenKind::Eof));
+    items.nth(MAX_ITEMS).map_or(Ok(()), |_| Err(Invalid::too_many("words, marks and line ends")))
+}
+
 fn toml_value(text: &str) -> Result<Value, Invalid> {
-    let tokens = toml_parser::Source::new(text).lex();
-    if tokens.filter(|token| !matches!(token.kind(), TokenKind::Whitespace | TokenKind::Eof)).nth(MAX_ITEMS).is_some() {
-        return Err(Invalid::too_many("words, marks and line ends"));
-    }
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         let at = error.span().map_or(0, |span| span.start);
         let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
@@ -205,7 +209,7 @@ pub fn from_value<'de, T: Deserialize<'de>>(
     serde_path_to_error::deserialize(value).map_err(|error| {
         let keys = error.path().iter().filter_map(|segment| match segment {
             Segment::Seq { index } => Some(index.to_string()),
-            Segment::Map { key } | Segment::Enum { variant: key } => Some(key.clone()),
+            Segment::Map { key } | Segment::Enum { variant: key } => Some(super::text::head(key, 200).into()),
             Segment::Unknown => None,
         });
         explain(keys.collect(), &error.inner().to_string())

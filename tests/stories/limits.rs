@@ -80,3 +80,21 @@ fn a_misspelt_parameter_is_refused_with_the_right_one() {
     server.post("/runs?status=paused", json!({"verify": "true"})).expect(400);
     assert_eq!(server.items("/runs?&%6cimit=5&"), [] as [serde_json::Value; 0]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn files_of_millions_of_items_are_refused_in_little_memory() {
+    let home = Home::new();
+    let numbers = format!("[{}1]", "1,".repeat(2_000_000));
+    home.write("numbers.toml", format!("input = {numbers}"));
+    home.write("numbers.json", format!(r#"{{"input": {numbers}}}"#));
+    home.write("lines.toml", "\n".repeat(4_000_000));
+    for file in ["numbers.toml", "numbers.json", "lines.toml"] {
+        let mut shell = home.program("/bin/sh");
+        // Each thread's stack counts against the limit.
+        shell.env("TOKIO_WORKER_THREADS", "2");
+        shell.args(["-c", r#"ulimit -d 500000; exec "$@""#, "sh", env!("CARGO_BIN_EXE_loopgate"), "check", file]);
+        let said = String::from_utf8(shell.output().unwrap().stderr).unwrap();
+        assert!(said.contains("more than 250,000"), "{said}");
+    }
+}
