@@ -192,8 +192,8 @@ impl Engine {
         let wait = retry_after(response.headers()).unwrap_or(match (status, recipient.format) {
             // It wants no more. A Slack channel that is archived can be opened again, though.
             (StatusCode::GONE, _) => LONGEST_RETRY_AFTER,
-            // ntfy names no time, and bans an address that keeps trying.
-            (StatusCode::TOO_MANY_REQUESTS, PushFormat::Ntfy) => Duration::from_mins(1),
+            // ntfy names no time, and bans an address that keeps trying after a refusal.
+            (_, PushFormat::Ntfy) if status.is_client_error() => Duration::from_mins(1),
             _ => Duration::ZERO,
         });
         let start = timeout(Duration::from_secs(1), response.chunk()).await.ok().and_then(|read| read.ok()?);
