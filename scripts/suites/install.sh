@@ -40,7 +40,7 @@ sed -n '/^## Try it/,/^## Speed/p' "$checkout/README.md" | sed -n '/^```sh/,/^``
   sed "s|http://127.0.0.1:7700|$url|" >"$work/readme.sh"
 "${as_user[@]}" sh -e "$work/readme.sh" </dev/null >"$work/said" 2>&1 || { cat "$work/said"; exit 1; }
 grep -q '"key":"finish-0"' "$work/said"
-[[ ! -e 'done' && $(git branch | wc -l) -ge 3 ]]
+[[ -e 'done' && -z $(git status --porcelain) && $(git branch | wc -l) -ge 3 ]]
 "${as_user[@]}" curl -fsS -H "Authorization: Bearer $("${as_user[@]}" loopgate token)" "$url/" >"$work/page"
 grep -q 'echo shipped' "$work/page"
 echo "the installed binary ran the README's commands and served the page"
