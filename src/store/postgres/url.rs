@@ -56,14 +56,19 @@ impl DatabaseUrl {
     }
 }
 
-/// libpq gives `sslrootcert` two meanings that the driver does not know.
+/// libpq gives `sslrootcert` two meanings that the driver does not know. Only the default across a network differs from its.
 fn with_tls_of_libpq(mut url: Url) -> sqlx::Result<PgConnectOptions> {
     let (authorities, others): (Vec<_>, Vec<_>) =
         url.query_pairs().into_owned().partition(|(name, _)| name == "sslrootcert");
-    let names_mode = others.iter().any(|(name, _)| name == "sslmode") || std::env::var_os("PGSSLMODE").is_some();
+    let given = |parameter: &str, variable: &str| {
+        let in_url = others.iter().rfind(|(name, _)| name == parameter).map(|(_, value)| value.clone());
+        in_url.or_else(|| std::env::var(variable).ok())
+    };
+    let (mode, address) = (given("sslmode", "PGSSLMODE"), given("hostaddr", "PGHOSTADDR"));
     url.query_pairs_mut().clear().extend_pairs(others);
     let mut options = PgConnectOptions::from_url(&url)?;
-    if !names_mode && !is_on_this_machine(&options) {
+    let is_near = options.get_socket().is_some() || is_this_machine(address.as_deref().unwrap_or(options.get_host()));
+    if mode.is_none() && !is_near {
         // Whoever can pose as the database can have commands run, and libpq's default checks nothing.
         options = options.ssl_mode(PgSslMode::VerifyFull);
     }
@@ -75,10 +80,9 @@ fn with_tls_of_libpq(mut url: Url) -> sqlx::Result<PgConnectOptions> {
     })
 }
 
-fn is_on_this_machine(options: &PgConnectOptions) -> bool {
-    let host = options.get_host();
+fn is_this_machine(host: &str) -> bool {
     let is_loopback = host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    options.get_socket().is_some() || host.starts_with('/') || host == "localhost" || is_loopback
+    host.starts_with('/') || host == "localhost" || is_loopback
 }
 
 /// Where the database is, for messages.
