@@ -18,7 +18,9 @@ use super::routes::Entry;
 use crate::domain::{input, text};
 
 /// The names that the OpenAPI entries give, by route. They are looked up when first needed.
-pub struct Parameters(HashMap<String, Vec<(Entry, OnceLock<Vec<String>>)>>);
+pub struct Parameters(HashMap<String, Vec<(Entry, Names)>>);
+
+type Names = OnceLock<Vec<String>>;
 
 impl Parameters {
     pub fn of(entries: Vec<Entry>) -> Parameters {

@@ -69,6 +69,8 @@ impl Reader<'_> {
     fn read(&mut self, text: &str, depth: usize) {
         let tree = if self.afford(text.len() / 4 + 200, depth) { syntax::parse(text, &self.fuel) } else { None };
         self.script.incomplete |= tree.as_ref().is_none_or(|tree| tree.root_node().has_error());
+        // The one line start that the grammar may still join to the line above.
+        self.script.incomplete |= text.contains("\n\\'");
         let Some(tree) = tree else { return };
         let mut redirects: HashMap<usize, Vec<Node>> = HashMap::new();
         let mut tasks = vec![Task::Visit(tree.root_node())];

@@ -26,8 +26,7 @@ pub fn parse(text: &str, fuel: &Fuel) -> Option<Tree> {
     const PIECE: usize = 64;
     const HUNDRED_STEPS: usize = 2000;
 
-    // The scanner indexes C tables by character, so it sees only ASCII. Offsets stay the same.
-    let ascii: Vec<u8> = text.bytes().map(|byte| if byte.is_ascii() && byte != 0 { byte } else { b'x' }).collect();
+    let ascii = for_the_grammar(text);
     let mut read = |at: usize, _| match fuel.spend(PIECE) {
         true => &ascii[at.min(ascii.len())..(at + PIECE).min(ascii.len())],
         false => &[][..],
@@ -38,6 +37,22 @@ pub fn parse(text: &str, fuel: &Fuel) -> Option<Tree> {
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar's version suits the parser");
     let tree = parser.parse_with_options(&mut read, None, Some(ParseOptions::new().progress_callback(&mut progress)));
     tree.filter(|_| fuel.spend(0))
+}
+
+/// The text as the grammar must see it to read it rightly. Offsets stay the same.
+fn for_the_grammar(text: &str) -> Vec<u8> {
+    // The scanner indexes C tables by character, so it sees only ASCII.
+    let mut ascii: Vec<u8> = text.bytes().map(|byte| if byte.is_ascii() && byte != 0 { byte } else { b'x' }).collect();
+    // It would join a line that starts with a backslash, as `\rm` does, to the command above.
+    for at in memchr::memmem::find_iter(text.as_bytes(), b"\n\\") {
+        match ascii.get_mut(at + 1..at + 3) {
+            // The quote may be one that closes a string.
+            None | Some([_, b'\'']) => {}
+            Some(escape @ [_, b'\n']) => escape.fill(b' '),
+            Some(escape) => escape.fill(b'x'),
+        }
+    }
+    ascii
 }
 
 pub fn source<'a>(node: Node, text: &'a str) -> &'a str {

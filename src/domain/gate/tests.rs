@@ -41,6 +41,8 @@ const PUSHES: &[&str] = &[
     "a && git -C . push",
     "git -c user.name=x --no-pager --git-dir .git push -f",
     "/usr/bin/git push",
+    "echo a\n\\git push",
+    "echo a\n\\\ngit push",
     "git $\"push\"",
     "\\git 'pu'\"sh\"",
     "git \\\n  push",
@@ -121,6 +123,12 @@ fn a_rule_matches_a_command_however_it_is_wrapped() {
         PUSHES.iter().filter(|text| !text.ends_with("xargs git")).copied().collect::<Vec<_>>().as_slice(),
         |text| held(&in_worktree(), text),
     );
+}
+
+#[test]
+fn a_line_that_starts_with_a_backslash_is_a_command_of_its_own() {
+    let texts = ["ls\n\\rm -rf /srv", "git push\n\\\" --dry-run", "git push\n\\' --dry-run"];
+    expect(true, &texts, |text| held(&in_place(), text));
 }
 
 #[test]
