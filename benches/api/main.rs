@@ -8,6 +8,8 @@ mod peers;
 mod rig;
 mod sizes;
 mod soak;
+mod timing;
+mod workspace;
 
 use std::path::PathBuf;
 
@@ -24,9 +26,11 @@ enum Workload {
     Waiting,
     Start,
     ManyRuns,
+    ManyDecisions,
     ManySteps,
     LargeValues,
     Queue,
+    Workspace,
     Crowd,
     Watchers,
     Overload,
@@ -40,7 +44,7 @@ struct Options {
     /// How often each is repeated; the median is reported
     #[arg(long, default_value_t = 3)]
     rounds: usize,
-    /// How many runs or steps `many-runs` and `many-steps` store; they also time a tenth of it
+    /// How many runs or steps `many-runs` and `many-steps` store, and ten times the runs of `many-decisions`; each also times a tenth of it
     #[arg(long, default_value_t = 1_000_000)]
     size: u64,
     /// How long `soak` lasts
@@ -72,6 +76,8 @@ async fn main() -> anyhow::Result<()> {
             Workload::Waiting => core::waiting(&options).await,
             Workload::Start => core::start().await,
             Workload::ManyRuns => sizes::many_runs(options.size).await,
+            Workload::ManyDecisions => sizes::many_decisions(options.size / 10).await,
+            Workload::Workspace => workspace::workspace().await,
             Workload::ManySteps => sizes::many_steps(options.size).await,
             Workload::LargeValues => sizes::large_values().await,
             Workload::Queue => sizes::queue().await,

@@ -1,6 +1,6 @@
 //! The server under test, a client for it, and a stand-in for users' HTTP hooks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Instant;
 
@@ -34,6 +34,7 @@ pub fn loopgate(data: &Path) -> Command {
 }
 
 pub struct Server {
+    pub data: PathBuf,
     child: Child,
     url: String,
     client: Client,
@@ -51,7 +52,7 @@ impl Server {
         let mut lines = BufReader::new(child.stdout.take().context("no stdout")?).lines();
         let line = lines.next_line().await?.context("the server did not start")?;
         tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-        Ok(Server { child, url: line.trim_start_matches("listening on ").into(), client })
+        Ok(Server { data: data.into(), child, url: line.trim_start_matches("listening on ").into(), client })
     }
 
     pub async fn stop(mut self) -> Result<()> {

@@ -1,39 +1,103 @@
 //! What things cost as the data grows: a page should cost the same at ten times the size.
 
-use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::rig::{Server, loopgate, milliseconds_since, noop_spec};
-use crate::{median, report};
+use crate::report;
+use crate::rig::{Server, milliseconds_since, noop_spec};
+use crate::timing::Timings;
 
-/// The median milliseconds of each `GET /path` or command line.
-async fn time_each(server: &Server, data: &Path, subjects: &[String]) -> Result<Vec<f64>> {
-    let mut times = Vec::new();
-    for subject in subjects {
-        let mut samples = Vec::new();
-        for _ in 0..7 {
-            let started = Instant::now();
-            if subject.starts_with('/') {
-                server.request(Method::GET, subject).send().await?.error_for_status()?.bytes().await?;
-            } else {
-                ensure!(loopgate(data).args(subject.split(' ')).output().await?.status.success(), "{subject} failed");
-            }
-            samples.push(milliseconds_since(started));
-        }
-        times.push(median(samples));
-    }
-    Ok(times)
-}
+const AMONG_RUNS: &str = r#"
+    /runs
+    /runs?after=200
+    /runs?status=paused
+    /runs?label=kind=rare
+    /runs?label=team=t3&label=kind=rare
+    /runs?label=team=t3&status=paused
+    /runs?q=needle
+    /runs?q=ticket
+    /runs?q=ticket+7777
+    /runs/rare
+    /runs/rare/decisions
+    /decisions?status=pending
+    /audit
+    /wakes
+    /wakes?recipient=rare
+    /wakes?status=delivered
+    /wakes?status=claimed
+    /loops
+    /queues
+    /memories
+    /recipients
+    /tokens
+    /metrics
+    /healthz
+    /openapi.json
+    /
+    /ui/runs
+    /ui/runs?status=paused
+    /ui/runs?q=needle
+    /ui/runs/rare
+    /ui/queues
+    /ui/wakes
+    /ui/new
+    POST /runs {"verify": {"replies": [{"goal_met": true}]}}
+    POST /runs/rare/guidance {"text": "mind the cache"}
+    POST /wakes/claim {"recipient": "default", "limit": 100, "confirm": true}
+    POST /work/claim {"worker": "absent"}
+    ls
+    show rare
+    decisions
+    audit
+    queue ls
+    once prune --older-than 30d
+"#;
 
-fn compare(subjects: &[String], times: &[Vec<f64>]) {
-    for (index, subject) in subjects.iter().enumerate() {
-        println!("    {subject:<48} {:>10.2} {:>10.2} ms", times[0][index], times[1][index]);
-    }
-}
+const AMONG_DECISIONS: &str = r#"
+    /decisions
+    /decisions?status=pending
+    /decisions?status=expired
+    /audit
+    /runs?status=paused
+    /metrics
+    /
+    once POST /runs/next/decisions/gate-0 {"decision": "reject"}
+    once DELETE /runs/next
+"#;
+
+const OF_A_LONG_RUN: &str = "
+    /runs/long
+    /runs/long/steps
+    /runs/long/steps?after=LATE
+    /runs/long/steps/LATE
+    /runs/long/steps/LATE/output
+    /runs/long/events
+    /runs/long/events?after=LATE
+    /runs/long/decisions
+    /runs/long/episodes
+    /runs/long/evaluators
+    /runs/long/lessons
+    /runs/long/scores
+    /ui/runs/long
+    show long
+    logs long LATE
+";
+
+const OF_A_QUEUE: &str = "
+    /queues/q
+    /queues/q/tasks
+    /queues/q/tasks?status=parked
+    /queues/q/tasks/t99999
+    /queues/q/ledger
+    /queues/q/decisions
+    /ui/queues/q
+    once /queues/q/triage
+    once /queues/q/ledger?format=csv
+    once queue ls q
+";
 
 /// Each run also leaves a wake undelivered. What the rare filters match is the oldest run.
 pub async fn many_runs(size: u64) -> Result<()> {
@@ -44,33 +108,7 @@ pub async fn many_runs(size: u64) -> Result<()> {
         (json!("rare"), json!("a needle"), json!({"kind": "rare", "team": "t3"}));
     (rare["gate"], rare["notify"]) = (json!({"always": true}), json!({"recipient": "rare"}));
     server.run(&rare).await?;
-    let subjects = [
-        "/runs",
-        "/runs?after=200",
-        "/runs?status=paused",
-        "/runs?label=kind=rare",
-        "/runs?label=team=t3&label=kind=rare",
-        "/runs?label=team=t3&status=paused",
-        "/runs?q=needle",
-        "/runs/rare",
-        "/decisions?status=pending",
-        "/audit",
-        "/wakes",
-        "/wakes?recipient=rare",
-        "/wakes?status=delivered",
-        "/metrics",
-        "/healthz",
-        "/",
-        "/ui/runs",
-        "/ui/runs?status=paused",
-        "/ui/runs/rare",
-        "/ui/wakes",
-        "ls",
-        "show rare",
-        "decisions",
-    ]
-    .map(String::from);
-    let mut times = Vec::new();
+    let mut timings = Timings::default();
     for count in [size / 10, size - size / 10] {
         let started = Instant::now();
         let spec = |n| {
@@ -80,37 +118,41 @@ pub async fn many_runs(size: u64) -> Result<()> {
         };
         server.run_many(count, 128, spec).await?;
         report(&format!("{count} more one-step runs, runs/s"), count as f64 / started.elapsed().as_secs_f64());
-        times.push(time_each(&server, data.path(), &subjects).await?);
+        timings.take(&server, AMONG_RUNS).await?;
     }
-    compare(&subjects, &times);
-    let started = Instant::now();
-    for _ in 0..100 {
-        server
-            .post("/wakes/claim", &json!({"recipient": "default", "owner": "bench", "limit": 100, "confirm": true}))
-            .await?;
+    timings.print();
+    server.stop().await
+}
+
+pub async fn many_decisions(size: u64) -> Result<()> {
+    let data = tempfile::tempdir()?;
+    let server = Server::start(data.path()).await?;
+    let mut waits = noop_spec(1);
+    waits["gate"] = json!({"always": true});
+    let mut next = waits.clone();
+    next["id"] = json!("next");
+    let mut timings = Timings::default();
+    for count in [size / 10, size - size / 10] {
+        let started = Instant::now();
+        server.run_many(count, 128, |_| waits.clone()).await?;
+        report(
+            &format!("{count} more runs that wait for a person, runs/s"),
+            count as f64 / started.elapsed().as_secs_f64(),
+        );
+        server.run(&next).await?;
+        timings.take(&server, AMONG_DECISIONS).await?;
     }
-    report("    claiming 100 wakes, ms", milliseconds_since(started) / 100.0);
+    timings.print();
     server.stop().await
 }
 
 pub async fn many_steps(size: u64) -> Result<()> {
     let data = tempfile::tempdir()?;
     let server = Server::start(data.path()).await?;
-    let subjects_at = |steps: u64| {
-        let late = steps - 200;
-        let fixed =
-            ["/runs/long", "/runs/long/steps", "/runs/long/events", "/ui/runs/long", "show long"].map(String::from);
-        let moving = [
-            format!("/runs/long/steps?after={late}"),
-            format!("/runs/long/steps/{late}"),
-            format!("/runs/long/events?after={late}"),
-        ];
-        [&fixed[..], &moving].concat()
-    };
     let mut spec = noop_spec(1);
     spec["id"] = json!("long");
     server.run(&spec).await?;
-    let mut times = Vec::new();
+    let mut timings = Timings::default();
     for (done, steps) in [(1, size / 10), (size / 10, size)] {
         let started = Instant::now();
         server.post("/runs/long/resume", &json!({"stop": {"max_iterations": steps}})).await?;
@@ -124,9 +166,9 @@ pub async fn many_steps(size: u64) -> Result<()> {
             server.request(Method::GET, "/runs/long/events").header("accept", "application/x-ndjson").send().await?;
         while export.chunk().await?.is_some() {}
         report("    its journal as JSON Lines, ms", milliseconds_since(started));
-        times.push(time_each(&server, data.path(), &subjects_at(steps)).await?);
+        timings.take(&server, &OF_A_LONG_RUN.replace("LATE", &(steps - 200).to_string())).await?;
     }
-    compare(&subjects_at(size), &times);
+    timings.print();
     server.stop().await
 }
 
@@ -140,10 +182,9 @@ pub async fn large_values() -> Result<()> {
     let iterations = server.run_many(16, 16, |_| spec.clone()).await?;
     report("16 runs with 100 KB observations, iterations/s", iterations as f64 / started.elapsed().as_secs_f64());
     let id = server.get("/runs?limit=1").await?["items"][0]["id"].as_str().unwrap_or_default().to_owned();
-    let subjects = [format!("/runs/{id}"), format!("/runs/{id}/steps"), format!("/ui/runs/{id}")];
-    for (subject, time) in subjects.iter().zip(time_each(&server, data.path(), &subjects).await?) {
-        report(&format!("    {}, ms", subject.replace(&id, "ID")), time);
-    }
+    let mut timings = Timings::default();
+    timings.take(&server, &format!("/runs\n/runs/{id}\n/runs/{id}/steps\n/ui/runs\n/ui/runs/{id}\nshow {id}")).await?;
+    timings.print();
     server.stop().await
 }
 
@@ -159,8 +200,8 @@ pub async fn queue() -> Result<()> {
     let tasks: Vec<Value> = (0..TASKS).map(|n| json!({"id": format!("t{n}")})).collect();
     server.post("/queues/q/tasks", &json!({"tasks": tasks})).await?;
     report(&format!("adding {TASKS} tasks, ms"), milliseconds_since(started));
-    let subjects = ["/queues/q", "/queues/q/tasks", "/queues/q/ledger", "/ui/queues/q"].map(String::from);
-    let before = time_each(&server, data.path(), &subjects).await?;
+    let mut timings = Timings::default();
+    timings.take(&server, OF_A_QUEUE).await?;
 
     server.post("/queues/q/resume", &json!({})).await?;
     let mut progress = vec![(Instant::now(), 0)];
@@ -175,6 +216,7 @@ pub async fn queue() -> Result<()> {
             [from, to].map(|count| progress[progress.partition_point(|(_, done)| *done < count)]);
         report(&format!("    draining {name}, tasks/s"), (last - first) as f64 / (ended - began).as_secs_f64());
     }
-    compare(&subjects, &[before, time_each(&server, data.path(), &subjects).await?]);
+    timings.take(&server, OF_A_QUEUE).await?;
+    timings.print();
     server.stop().await
 }

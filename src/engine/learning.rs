@@ -1,5 +1,6 @@
 //! What people read of outer loops: episodes, lessons, evaluators, memories and scores.
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -7,7 +8,7 @@ use super::{Engine, Error, Result};
 use crate::domain::optimize::Score;
 use crate::domain::reflexion::{Episode, EpochBoundary, Evaluator, Lesson, Memory, Succession};
 use crate::domain::text;
-use crate::store::{self, Page, Window};
+use crate::store::{self, Page, StoredRun, Window};
 
 /// A memory that runs share by naming it.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -20,8 +21,16 @@ pub struct NamedMemory {
 impl Engine {
     /// A run's finished episodes, in order.
     pub async fn episodes(&self, id: &str, window: Window) -> Result<Page<Episode>> {
-        let key = self.run_key(id).await?;
-        Ok(self.store.read().await?.payloads(key, "episode_end", window).await?)
+        let run = self.load_run(id).await?;
+        self.outer_events(&run, "episode_end", window).await
+    }
+
+    /// A run without episodes has none, and its journal may be too long to look through.
+    async fn outer_events<T: DeserializeOwned>(&self, run: &StoredRun, kind: &str, window: Window) -> Result<Page<T>> {
+        match run.spec.reflexion {
+            Some(_) => Ok(self.store.read().await?.payloads(run.key, kind, window).await?),
+            None => Ok(Page::empty()),
+        }
     }
 
     /// What a run's next episode would be told: the lessons that its memory holds now, oldest first.
@@ -39,14 +48,18 @@ impl Engine {
         let run = self.load_run(id).await?;
         let first = run.spec.reflexion.as_ref().and_then(|reflexion| reflexion.evaluator_with(&reflexion.rubric, 0));
         let all = Window::first(u32::MAX as usize);
-        let boundaries: Page<EpochBoundary> = self.store.read().await?.payloads(run.key, "epoch_boundary", all).await?;
+        let boundaries: Page<EpochBoundary> = self.outer_events(&run, "epoch_boundary", all).await?;
         let promoted = boundaries.items.into_iter().filter(|boundary| boundary.outcome == Succession::Promoted);
         Ok(first.into_iter().chain(promoted.filter_map(|boundary| boundary.candidate)).collect())
     }
 
     /// An optimization's baseline, then its steps. The cursor is an iteration.
     pub async fn scores(&self, id: &str, window: Window) -> Result<Page<Score>> {
-        let (key, mut rows) = (self.run_key(id).await?, Vec::new());
+        let run = self.load_run(id).await?;
+        if run.spec.optimize.is_none() {
+            return Ok(Page::empty());
+        }
+        let (key, mut rows) = (run.key, Vec::new());
         let mut conn = self.store.read().await?;
         if window.after.is_none() {
             let baseline = conn.payloads(key, "optimize_baseline", Window::first(1)).await?.items;

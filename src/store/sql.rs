@@ -153,6 +153,10 @@ impl<T> Page<T> {
         Page { items: found.into_iter().map(|(_, item)| item).collect(), next }
     }
 
+    pub fn empty() -> Page<T> {
+        Page { items: Vec::new(), next: None }
+    }
+
     pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
         Page { items: self.items.into_iter().map(convert).collect(), next: self.next }
     }
