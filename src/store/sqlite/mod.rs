@@ -51,8 +51,7 @@ impl Database {
         let mut writer = (writing.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full))
             .pragma("fullfsync", "ON")
             .pragma("temp_store", "MEMORY")
-            .pragma("wal_autocheckpoint", "4000")
-            .pragma("journal_size_limit", (32 << 20).to_string())
+            .pragma("journal_size_limit", (8 << 20).to_string())
             .connect()
             .await
             .with_context(|| format!("cannot open {}", path.display()))?;
