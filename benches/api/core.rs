@@ -91,6 +91,8 @@ pub async fn waiting(options: &Options) -> Result<()> {
     let mut spec = noop_spec(1);
     spec["gather"] = json!({"replies": [{"action": "deploy", "irreversible": true}]});
     server.run_many(RUNS, 64, |_| spec.clone()).await?;
+    // The other engines are also measured after a second.
+    tokio::time::sleep(Duration::from_secs(1)).await;
     let resident = server.resident_mib()?;
     server.stop().await?;
     let mut peers = Peers::default();

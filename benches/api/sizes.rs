@@ -65,6 +65,7 @@ const AMONG_DECISIONS: &str = r#"
     /metrics
     /
     once POST /runs/next/decisions/gate-0 {"decision": "reject"}
+    /runs/next?wait=60
     once DELETE /runs/next
 "#;
 

@@ -28,6 +28,7 @@ mod plan;
 mod question;
 mod queue;
 mod run;
+mod runtime;
 mod screen;
 mod selftest;
 mod serve;
@@ -172,7 +173,7 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { exit::USAGE.into() } else { ExitCode::SUCCESS };
         }
     };
-    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    let result = runtime::start().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(command.run(&global));
         runtime.block_on(global.close());
         runtime.shutdown_background();

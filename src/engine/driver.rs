@@ -59,7 +59,7 @@ pub(super) async fn drive(seat: Seat, run: StoredRun, first: Option<Next>) {
     if driver.run_until_rest(&mut effects, first).await.is_err() {
         tracing::debug!(run = driver.run.id(), "no longer this process's to drive");
     }
-    driver.engine.retire_if_done(&driver.run).await;
+    Box::pin(driver.engine.retire_if_done(&driver.run)).await;
     // Moved here so that it is given up last.
     drop(seat);
 }
@@ -254,7 +254,8 @@ async fn persist<T, F: Future<Output = store::Result<T>>>(
 
     let mut delay = FIRST_DELAY;
     loop {
-        match attempt().await {
+        // Boxed, because every running run would otherwise hold room for it.
+        match Box::pin(attempt()).await {
             Ok(value) => return Ok(value),
             Err(error) if delay == FIRST_DELAY => {
                 tracing::error!(run, "{error}; the run will go on once that is mended")
