@@ -117,6 +117,12 @@ impl Driver {
         if let Some(done) = poll_immediate(&mut effect).await {
             return Ok(done);
         }
+        self.quick.as_mut().reset(tokio::time::Instant::now() + QUICK);
+        tokio::select! {
+            biased;
+            done = &mut effect => return Ok(done),
+            () = &mut self.quick => {}
+        }
         // Side by side, so that a slow commit never holds up a hook's timeout, and neither is dropped halfway.
         let over = tokio::sync::Notify::new();
         let effect = async {
@@ -126,7 +132,7 @@ impl Driver {
         };
         let watching =
             async { self.watch_over(over.notified(), interrupt, metered).await.inspect_err(|Lost| interrupt.cancel()) };
-        let (done, kept) = join(effect, watching).await;
+        let (done, kept) = join(effect, Box::pin(watching)).await;
         kept.map(|()| done)
     }
 
@@ -136,16 +142,9 @@ impl Driver {
         interrupt: &CancellationToken,
         metered: &mut watch::Receiver<Usage>,
     ) -> Result<(), Lost> {
-        let mut over = pin!(over);
-        self.quick.as_mut().reset(tokio::time::Instant::now() + QUICK);
-        tokio::select! {
-            biased;
-            () = &mut over => return Ok(()),
-            () = &mut self.quick => {}
-        }
         let engine = self.engine.clone();
         let exit = if self.run.is_executing() { &engine.out_of_grace } else { &engine.stopping };
-        let mut slow = pin!(sleep(WORTH_SAVING - QUICK));
+        let (mut over, mut slow) = (pin!(over), pin!(sleep(WORTH_SAVING - QUICK)));
         let mut unsaved = self.run.has_unsaved_work();
         // A request that came before the hub was watched has left no notice.
         if !std::mem::replace(&mut self.has_looked, true) {

@@ -1,12 +1,14 @@
 //! A connection to either database, and a transaction on one.
 
 use std::borrow::Cow;
+use std::future::ready;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::TryStreamExt;
 use sqlx::pool::PoolConnection;
-use sqlx::{AssertSqlSafe, Sqlite, SqliteConnection};
+use sqlx::{AssertSqlSafe, Executor, Sqlite, SqliteConnection};
 use tokio::sync::OwnedMutexGuard;
 
 use super::hub::{Hub, Notice};
@@ -68,15 +70,17 @@ impl Conn {
         matches!(self, Conn::Postgres(_))
     }
 
-    /// Gives the number of rows changed.
+    /// Runs one statement, and gives the number of rows changed.
     pub(super) async fn execute(&mut self, sql: Sql<'_>) -> Result<u64> {
         let mut started = None;
         loop {
             let result = match self.link() {
-                Link::Sqlite(conn) => bind!(sql.text.as_ref(), sql.params, std::convert::identity)
-                    .execute(conn)
-                    .await
-                    .map(|done| done.rows_affected()),
+                Link::Sqlite(conn) => {
+                    let parts = conn.fetch_many(bind!(sql.text.as_ref(), sql.params, std::convert::identity));
+                    // The statement is over with its result. Waiting for the stream's end too can cost a wake-up.
+                    let done = parts.try_filter_map(|part| ready(Ok(part.left()))).try_next().await;
+                    done.map(|done| done.unwrap_or_default().rows_affected())
+                }
                 Link::Postgres(conn) => return Ok(conn.run(|| postgres_statement(&sql)).await?.changed),
             };
             match result {
