@@ -54,28 +54,33 @@ pub async fn approval(options: &Options) -> Result<()> {
     const APPROVALS: u64 = 150;
 
     let (url, mut calls) = hook_server().await?;
-    let mut peers = Peers::default();
+    let mut subjects = Vec::new();
     for history in [0, 100_000] {
         let data = tempfile::tempdir()?;
         let server = Server::start(data.path()).await?;
-        let mut spec = noop_spec(history + 1000);
+        let mut spec = noop_spec(history + 1 + options.rounds as u64 * APPROVALS);
         spec["id"] = json!("gated");
         spec["gather"] = json!({"http": format!("{url}/gather/{history}")});
         spec["act"] = json!({"http": format!("{url}/timed")});
         server.run(&spec).await?;
-        let mut waits = Vec::new();
-        for n in history..history + APPROVALS {
-            server.get("/runs/gated?wait=60").await?;
-            // People do not answer at once, so threads have gone to sleep.
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(15..25))).await;
-            let sent = Instant::now();
-            server.post(&format!("/runs/gated/decisions/gate-{n}"), &json!({"decision": "approve"})).await?;
-            waits.push((calls.recv().await.context("the action never came")? - sent).as_secs_f64() * 1e3);
+        subjects.push((history, server, Vec::new(), data));
+    }
+    let mut peers = Peers::default();
+    for round in 0..options.rounds as u64 {
+        for n in round * APPROVALS..(round + 1) * APPROVALS {
+            for (history, server, waits, _) in &mut subjects {
+                // People do not answer at once, so threads have gone to sleep.
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(15..25))).await;
+                let (sent, key) = (Instant::now(), format!("gate-{}", *history + n));
+                server.post(&format!("/runs/gated/decisions/{key}"), &json!({"decision": "approve"})).await?;
+                waits.push((calls.recv().await.context("the action never came")? - sent).as_secs_f64() * 1e3);
+                server.get("/runs/gated?wait=60").await?;
+            }
         }
+        peers.round(options, "gate", APPROVALS, 1).await?;
+    }
+    for (history, server, waits, _data) in subjects {
         server.stop().await?;
-        if history == 0 {
-            peers.round(options, "gate", APPROVALS, 1).await?;
-        }
         peers.report(&format!("approval to action after {history} steps, p50 ms"), median(waits), |result| {
             result["p50_ms"].as_f64()
         });

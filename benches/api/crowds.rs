@@ -29,7 +29,7 @@ async fn time_decisions(server: &Server) -> Result<f64> {
     Ok(median(samples))
 }
 
-/// The share of one core that the server takes over five seconds, in percent.
+/// The share of one core that the server takes over twenty seconds, in percent.
 async fn cpu_percent(server: &Server) -> Result<f64> {
     let ticks = || -> Result<f64> {
         let stat = server.proc("stat")?;
@@ -43,8 +43,8 @@ async fn cpu_percent(server: &Server) -> Result<f64> {
             .sum()
     };
     let before = ticks()?;
-    tokio::time::sleep(Duration::from_secs(5)).await;
-    Ok((ticks()? - before) / 5.0)
+    tokio::time::sleep(Duration::from_secs(20)).await;
+    Ok((ticks()? - before) / 20.0)
 }
 
 pub async fn active_runs() -> Result<()> {
