@@ -8,8 +8,6 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::{Engine, now};
-use crate::domain::decision::DecisionStatus;
-use crate::domain::run::Intent;
 use crate::hooks::logs::unless_missing;
 use crate::store::{Store, Tx};
 use crate::workspace;
@@ -59,16 +57,11 @@ pub(super) async fn hold_approved_runs_if_restored(store: &Store) -> Result<()> 
     if tx.mark_as_original().await? { hold_approved_runs(tx).await } else { Ok(()) }
 }
 
-/// An action that is approved and not begun will have run by the time a copy is restored, so there its run is paused.
 async fn hold_approved_runs(mut tx: Tx) -> Result<()> {
     let now = now();
     for key in tx.moving_runs().await? {
         let Some(mut run) = tx.run_by_key(key).await? else { continue };
-        let is_answered =
-            run.state().decision.as_ref().is_some_and(|decision| decision.status == DecisionStatus::Resolved);
-        if is_answered {
-            run.request_halt(Intent::Pause, "a backup; what was approved may have run since it was made", now)?;
-        }
+        run.hold_in_backup(now)?;
         if let Some(append) = run.take_append(now) {
             tx.append(&[&append]).await?;
         }

@@ -41,6 +41,9 @@ fn a_backup_made_under_load_restores_runs_output_checkpoints_and_open_decisions(
     server.start(json!({"id": "blocker", "concurrency_key": "k", "verify": "sleep 600"}));
     until("the turn is taken", || server.get("/runs/blocker").json["status"] == "running");
     server.decide("held", held["pending"]["key"].as_str().unwrap(), "approve", Value::Null).expect(200);
+    server.run(json!({"id": "offered", "gate": {"always": true}, "act": {"worker": "w"}, "verify": "false"}));
+    server.decide("offered", "gate-0", "approve", Value::Null).expect(200);
+    until("it is executing", || server.get("/runs/offered/decisions/gate-0").json["status"] == "executing");
 
     let backup = home.path("backup");
     assert!(home.cli(&["backup", backup.to_str().unwrap()]).status.success());
@@ -58,6 +61,8 @@ fn a_backup_made_under_load_restores_runs_output_checkpoints_and_open_decisions(
     until("the busy run goes on", || iterations(&server) > restored);
     server.post("/runs/busy/cancel", json!({})).expect(200);
     assert_has(&server.rest("held"), json!({"status": "paused", "iterations": 0}));
+    assert_has(&server.rest("offered"), json!({"status": "paused", "pending": {"kind": "in_doubt"}}));
+    server.post("/work/claim", json!({"worker": "w"})).expect(204);
     assert!(server.get("/runs/waiting/steps/0/output").text.contains("made\n"));
     assert!(server.get("/runs/waiting/diff").text.contains("+made"));
     assert_has(&server.answer(&waiting, "approve", Value::Null), json!({"status": "succeeded"}));

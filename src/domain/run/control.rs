@@ -4,6 +4,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::{Intent, Run, Status};
+use crate::domain::decision::DecisionStatus;
 use crate::domain::event::{By, Claim, Event, Guidance, Release, Requested};
 use crate::domain::input::{Invalid, require};
 use crate::domain::reflexion::Reflexion;
@@ -52,6 +53,17 @@ impl Run {
         if !self.attend_to_people(now) && keeps_crashing && !self.state.work.approved {
             self.escalate(format!("this step was interrupted {MAX_INTERRUPTIONS} times, because loopgate died during it; try it again?"), now);
         }
+    }
+
+    /// For the run as a backup has it. By the time that is restored, what was approved may well have run.
+    pub fn hold_in_backup(&mut self, now: Time) -> Result<(), Refusal> {
+        if self.is_executing() {
+            self.doubt("this is a backup, and it may have run since that was made".into(), now);
+            self.release(false, "", now);
+        } else if self.state.decision.as_ref().is_some_and(|decision| decision.status == DecisionStatus::Resolved) {
+            self.request_halt(Intent::Pause, "a backup; what was approved may have run since it was made", now)?;
+        }
+        Ok(())
     }
 
     /// Whether the approved call in flight may be made again by the run's next owner. A worker's
