@@ -29,7 +29,7 @@ impl Engine {
         }
     }
 
-    /// `None` stands for the whole branch. An optimization's may also hold what its act is trying.
+    /// The branch may have moved on since, by a restore or by what an optimization's act is trying.
     async fn verified_commit(&self, run: &StoredRun) -> Result<Option<String>> {
         let id = run.id();
         if let Some(task) = &run.origin.task {
@@ -43,8 +43,10 @@ impl Engine {
             return Ok(self.step_of(run, best).await?.trial.and_then(|trial| trial.commit.clone()));
         }
         let awaits_finish = run.pending().is_some_and(|decision| decision.kind == DecisionKind::Finish);
-        if run.status() == Status::Succeeded || awaits_finish {
-            return Ok(None);
+        if awaits_finish {
+            return Ok(run.state().work.sealed.as_ref().and_then(|sealed| sealed.commit.clone()));
+        } else if run.status() == Status::Succeeded {
+            return Ok(run.state().commit.clone());
         }
         Err(no_result(format!("run `{id}` is {}, with no verified result; its diff has what it tried", run.status())))
     }

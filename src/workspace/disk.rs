@@ -1,9 +1,9 @@
 //! Small file operations that must survive a crash.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -63,4 +63,18 @@ pub fn lock_file(path: &Path) -> Result<File> {
 pub fn remove(path: &Path) -> Result<()> {
     let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
     if_present(removed).map(drop).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+/// Runs `rewrite`, after which these files are as private as before. git knows only whether a file is executable.
+pub fn keeping_modes<T>(files: impl Iterator<Item = PathBuf>, rewrite: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mode = |file: &Path| file.symlink_metadata().ok().filter(Metadata::is_file).map(|about| about.mode() & 0o7777);
+    let before: Vec<_> = files.filter_map(|file| Some((mode(&file)?, file))).collect();
+    let result = rewrite()?;
+    for (old, file) in before {
+        if let Some(new) = mode(&file) {
+            let executable = if new & 0o100 == 0 { 0 } else { (old & 0o444) >> 2 };
+            fs::set_permissions(file, PermissionsExt::from_mode(old & !0o111 | executable))?;
+        }
+    }
+    Ok(result)
 }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::folder::Folder;
 use super::trees::Change;
-use super::{Workspace, disk, git};
+use super::{ACTED, Workspace, disk};
 use crate::domain::files::{ActChange, Place};
 
 impl Workspace {
@@ -62,7 +62,7 @@ impl Workspace {
 
     /// Every path that any act has changed, in this run or in its episodes.
     pub(super) fn acted(&self) -> Result<BTreeSet<PathBuf>> {
-        Ok(git::fields(&disk::read(&self.dir.join("acted"))?.unwrap_or_default()).map(git::path).collect())
+        self.read_paths(ACTED)
     }
 
     fn note_acted(&self, changes: &[Change]) -> Result<()> {
@@ -71,7 +71,7 @@ impl Workspace {
         }
         let mut acted = self.acted()?;
         acted.extend(changes.iter().map(|change| change.path.clone()));
-        disk::write(&self.dir.join("acted"), &git::joined(acted))
+        self.write_paths(ACTED, acted)
     }
 }
 

@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -104,16 +103,10 @@ impl Folder {
         if !in_the_way.is_empty() {
             before = self.snapshot_with(&in_the_way)?;
         }
-        let modes: Vec<_> = placements.iter().map(|(path, _)| self.mode(path)).collect();
-        self.git.run(&[&"read-tree", &"--reset", &"-u", &self.trees.with(Some(&before), &placements)?])?;
-        for ((path, _), old) in placements.iter().zip(modes) {
-            // git knows only whether a file is executable, and would make a private one readable by all.
-            if let (Some(old), Some(new)) = (old, self.mode(path)) {
-                let executable = if new & 0o100 == 0 { 0 } else { (old & 0o444) >> 2 };
-                fs::set_permissions(self.root.join(path), fs::Permissions::from_mode(old & !0o111 | executable))?;
-            }
-            self.drop_bytecode(path);
-        }
+        let after = self.trees.with(Some(&before), &placements)?;
+        let written = placements.iter().map(|(path, _)| self.root.join(path));
+        disk::keeping_modes(written, || self.git.run(&[&"read-tree", &"--reset", &"-u", &after]))?;
+        placements.iter().for_each(|(path, _)| self.drop_bytecode(path));
         Ok(before)
     }
 
@@ -153,11 +146,6 @@ impl Folder {
 
     fn stamp(&self) -> PathBuf {
         self.trees.dir.join("stamp")
-    }
-
-    fn mode(&self, path: &Path) -> Option<u32> {
-        let about = self.root.join(path).symlink_metadata().ok()?;
-        about.is_file().then(|| about.permissions().mode() & 0o7777)
     }
 
     fn is_output(&self, path: &Path) -> bool {

@@ -2,8 +2,10 @@
 //!
 //! They are in no checkpoint and no commit, so a revert would miss them, and a gain that rested on one would not be on
 //! the branch. A copy is kept up to date before each act, and put back after it.
+//!
+//! What `setup` or verify has made is left to the build: with only part of that put back, it would test stale code.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -12,13 +14,22 @@ use anyhow::{Context, Result};
 
 use super::folder::Folder;
 use super::globs::Globs;
-use super::{Workspace, disk, exclusions};
+use super::{COPIED, Workspace, disk, exclusions};
+
+/// The list of ignored files and folders that were there before the act, and that `copy` did not bring.
+const BUILT: &str = "built-paths";
 
 impl Workspace {
     /// `checkpoint` is of the files as they are.
     pub(super) fn copy_ignored_aside(&self, folder: &Folder, checkpoint: &str) -> Result<()> {
+        let copied = self.read_paths(COPIED)?;
+        let holds_copies =
+            |path: &PathBuf| copied.range(path.clone()..).next().is_some_and(|first| first.starts_with(path));
+        let unrecorded = folder.git.paths(&[&"ls-files", &"-z", &"--others", &"--directory"])?;
+        let built = unrecorded.iter().map(|path| path.components().collect()).filter(|path| !holds_copies(path));
+        self.write_paths(BUILT, built)?;
         fs::create_dir_all(self.ignored_copy())?;
-        Ignored::in_folder(folder, &[checkpoint])?.sync(&folder.root, &self.ignored_copy())
+        self.ignored(folder, &[checkpoint])?.sync(&folder.root, &self.ignored_copy())
     }
 
     /// The checkpoints are those before and after the act.
@@ -26,7 +37,16 @@ impl Workspace {
         if !self.ignored_copy().is_dir() {
             return Ok(());
         }
-        Ignored::in_folder(folder, checkpoints)?.sync(&self.ignored_copy(), &folder.root)
+        self.ignored(folder, checkpoints)?.sync(&self.ignored_copy(), &folder.root)
+    }
+
+    fn ignored<'a>(&self, folder: &'a Folder, checkpoints: &[&str]) -> Result<Ignored<'a>> {
+        let mut left_alone = self.read_paths(BUILT)?;
+        for checkpoint in checkpoints {
+            left_alone.extend(folder.trees.files(checkpoint)?.into_iter().map(|(path, _)| path));
+        }
+        let caches: Vec<_> = exclusions::CACHES.lines().chain(["/.git"]).map(String::from).collect();
+        Ok(Ignored { folder, left_alone, caches: Globs::new(&caches, &folder.root, Path::new(""))? })
     }
 
     fn ignored_copy(&self) -> PathBuf {
@@ -37,20 +57,12 @@ impl Workspace {
 /// A folder's ignored files, less its caches: those are large, and their tools know when they are stale.
 struct Ignored<'a> {
     folder: &'a Folder,
-    recorded: HashSet<PathBuf>,
+    /// The recorded files, and the built ones.
+    left_alone: BTreeSet<PathBuf>,
     caches: Globs,
 }
 
-impl<'a> Ignored<'a> {
-    fn in_folder(folder: &'a Folder, checkpoints: &[&str]) -> Result<Self> {
-        let mut recorded = HashSet::new();
-        for checkpoint in checkpoints {
-            recorded.extend(folder.trees.files(checkpoint)?.into_iter().map(|(path, _)| path));
-        }
-        let caches: Vec<_> = exclusions::CACHES.lines().chain(["/.git"]).map(String::from).collect();
-        Ok(Ignored { folder, recorded, caches: Globs::new(&caches, &folder.root, Path::new(""))? })
-    }
-
+impl Ignored<'_> {
     /// Makes the ignored files under `to` as they are under `from`.
     fn sync(&self, from: &Path, to: &Path) -> Result<()> {
         self.sync_folder(Some(from), to, Path::new("")).context("cannot keep the ignored files as they were")
@@ -75,7 +87,7 @@ impl<'a> Ignored<'a> {
     }
 
     fn holds(&self, path: &Path) -> bool {
-        !self.recorded.contains(path)
+        !self.left_alone.contains(path)
             && !self.caches.matches(path)
             && !self.folder.outputs.iter().any(|output| output == path)
             && !exclusions::is_marked_as_cache(&self.folder.root.join(path))

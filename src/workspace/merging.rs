@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use super::Workspace;
 use super::git::{self, Git};
 use super::repository::{Repository, SNAPSHOT_SUBJECTS};
 use super::trees::{Change, Entry, Trees};
 use super::worktree::Worktree;
+use super::{Workspace, disk};
 use crate::domain::files::Merged;
 use crate::domain::refusal::Refusal;
 
@@ -46,10 +46,13 @@ impl Workspace {
             branch: worktree.branch,
             result,
         };
-        let snapshot = merge.snapshot()?;
         let mut merged =
             Merged { branch: merge.branch.clone(), folder: merge.theirs.root.clone(), ..Merged::default() };
-        if !merge.is_news()? || snapshot.as_ref() == Some(&merge.result) {
+        if !merge.is_news()? {
+            return Ok(merged);
+        }
+        let snapshot = merge.snapshot()?;
+        if snapshot.as_ref() == Some(&merge.result) {
             return Ok(merged);
         }
         let plan = merge.plan(snapshot.as_deref(), (&folder.trees, &layout.start))?;
@@ -119,8 +122,8 @@ impl Merge {
         self.head.as_ref().map_or(Ok(true), |head| Ok(!self.theirs.holds(head, &self.result)?))
     }
 
-    /// The newest snapshot of their uncommitted work that the result builds on. It says nothing about their files once
-    /// they have left the commits below it, as by switching branches.
+    /// The newest snapshot of their uncommitted work that the result builds on. If they have left the commits below it,
+    /// it says nothing about their files, and merging would bring back whatever they have undone.
     fn snapshot(&self) -> Result<Option<String>> {
         let newest = |from: &str, flags: &[&str]| -> Result<Option<String>> {
             let mut args = ["rev-list", "-1", "--topo-order", "--fixed-strings", from].map(String::from).to_vec();
@@ -130,7 +133,13 @@ impl Merge {
             Ok(Some(self.theirs.shared().line(&args)?).filter(|commit| !commit.is_empty()))
         };
         let Some(snapshot) = newest(&self.result, &[])? else { return Ok(None) };
-        Ok(newest(&snapshot, &["--invert-grep"])?.is_none().then_some(snapshot))
+        let Some(left) = newest(&snapshot, &["--invert-grep"])? else { return Ok(Some(snapshot)) };
+        let why = format!(
+            "nothing was merged, because the result builds on uncommitted edits to the commit {left}, which is no longer \
+             in your branch. Switch back to it, or take only the later commits with `git cherry-pick {snapshot}..{}`.",
+            self.result
+        );
+        Err(Refusal::conflict("branch_left", why).into())
     }
 
     /// `start` is the checkpoint of their files when the worktree was cut.
@@ -145,22 +154,21 @@ impl Merge {
         // Commits that no branch will hold tell git which ancestor to use.
         let ancestor = self.with_untracked_originals(known, &files_before, start)?;
         let parents: Vec<_> = self.head.as_deref().into_iter().chain([&*ancestor]).collect();
-        let ours = self.theirs.commit_onto(&files_before, &parents, "The files as they are")?;
         let result = self.theirs.tree_of(&self.result)?;
         let result = self.theirs.commit_onto(&result, &[&self.result, &ancestor], "The result")?;
-        let (files_after, conflicts) = self.theirs.merge(&ours, &result)?;
+        let with_acts_changes =
+            |tree: &str| self.theirs.merge(&self.theirs.commit_onto(tree, &parents, "Their side")?, &result);
+        let (files_after, conflicts) = with_acts_changes(&files_before)?;
         if let Some(files) = conflicts {
             let advice =
                 format!("Undo your changes there, or commit them and settle it with `git merge {}`", self.branch);
-            return Err(refusal(
-                "merge_conflict",
-                "you and the result have changed the same lines of",
-                &files,
-                &advice,
-            ));
+            let why = "you and the result have changed the same lines or paths";
+            return Err(refusal("merge_conflict", why, &files.into_iter().map(without_side).collect(), &advice));
         }
 
-        let commit = self.commit_for(&files_after, &self.differing(&head, &files_before)?)?;
+        let head = self.theirs.tree_of(&head)?;
+        let commit = self.commit_for(&head, &files_after, with_acts_changes(&head)?)?;
+        self.refuse_to_track_ignored(&head, &commit)?;
         let touched = &self.differing(&head, &commit)? | &self.differing(&files_before, &files_after)?;
         let mut only_staged = touched.clone();
         for copy in [&*head, known, &files_before] {
@@ -214,23 +222,52 @@ impl Merge {
         self.theirs.commit_onto(&self.trees.with(Some(known), &originals)?, &[known], "The untracked files")
     }
 
-    /// The new `HEAD`. It has the merged `files`, but leaves out their edits in the `edited` ones wherever it can.
-    fn commit_for(&self, files: &str, edited: &Paths) -> Result<String> {
+    /// The new `HEAD`. It has the edits that the result was built on, but neither those made since nor those undone.
+    ///
+    /// `head` is the old one's tree, `files` the merged files, and `acts_only` that tree with just the acts' changes.
+    fn commit_for(&self, head: &str, files: &str, acts_only: (String, Option<Paths>)) -> Result<String> {
         let (plain, conflicts) = match &self.head {
             Some(head) => self.theirs.merge(head, &self.result)?,
             None => (self.theirs.tree_of(&self.result)?, None),
         };
-        let (conflicts, mut changes) = (conflicts.unwrap_or_default(), self.trees.changes(&plain, files)?);
-        changes.retain(|change| !edited.contains(&change.path) || conflicts.contains(&change.path));
-        // Mode 0 removes a path. git wants an id beside it, of the length that this repository uses.
-        let placement = |Change { path, old, new }| (path, new.or(old.map(|old| Entry { mode: "0".into(), ..old })));
-        let tree = self.trees.with(Some(&plain), &changes.into_iter().map(placement).collect::<Vec<_>>())?;
+        // Where merging it into the files would change them, it has something that they have dropped.
+        let base = self.theirs.commit_onto(head, &[], "The base")?;
+        let on_base = |tree| self.theirs.commit_onto(tree, &[&base], "One side");
+        let (with_dropped, clashes) = self.theirs.merge(&on_base(files)?, &on_base(&plain)?)?;
+        let mut unsound = self.differing(files, &with_dropped)?;
+        unsound.extend(conflicts.into_iter().chain(clashes).flatten());
+
+        // There the acts' changes go in alone, or else the file as it is.
+        let (acts_only, inseparable) = (acts_only.0, acts_only.1.unwrap_or_default());
+        let mut placements = Vec::new();
+        for (source, paths) in [(&*acts_only, &unsound - &inseparable), (files, &unsound & &inseparable)] {
+            let changes = self.trees.changes(&plain, source)?.into_iter().filter(|change| paths.contains(&change.path));
+            // Mode 0 removes a path. git wants an id beside it, of the length that this repository uses.
+            placements.extend(
+                changes
+                    .map(|Change { path, old, new }| (path, new.or(old.map(|old| Entry { mode: "0".into(), ..old })))),
+            );
+        }
+        let tree = self.trees.with(Some(&plain), &placements)?;
         let is_ahead = self.head.as_ref().map_or(Ok(true), |head| self.theirs.holds(&self.result, head))?;
         if is_ahead && tree == self.theirs.tree_of(&self.result)? {
             return Ok(self.result.clone());
         }
         let parents: Vec<_> = self.head.as_deref().into_iter().chain([&*self.result]).collect();
         self.theirs.commit_onto(&tree, &parents, &format!("Merge branch '{}'", self.branch))
+    }
+
+    /// Such a file may have been staged by mistake when the run began.
+    fn refuse_to_track_ignored(&self, head: &str, commit: &str) -> Result<()> {
+        let (added, root) = (self.added(head, commit)?, &self.theirs.root);
+        let present = added.iter().filter(|path| root.join(path).is_file());
+        let ignored: Paths = self.theirs.git().ignored(present)?.into_iter().collect();
+        let tracked: Paths = self.theirs.tracked(Path::new(""))?.into_iter().collect();
+        let private = &ignored - &tracked;
+        let advice =
+            format!("To have them tracked, `git add --force` them. They are in the history of {} already", self.branch);
+        ensure!(private.is_empty(), refusal("ignored_file", "it would commit these ignored files", &private, &advice));
+        Ok(())
     }
 
     /// The files go first, so that after a crash the same command finishes the job.
@@ -244,7 +281,12 @@ impl Merge {
             )?;
         }
         // Before it writes anything, git checks that no file has changed since it was recorded.
-        let switch = |from, to| self.working.run(&[&"read-tree", &"-m", &"-u", &"--no-recurse-submodules", from, to]);
+        let switch = |from, to| {
+            let written = touched.iter().map(|path| self.theirs.root.join(path));
+            disk::keeping_modes(written, || {
+                self.working.run(&[&"read-tree", &"-m", &"-u", &"--no-recurse-submodules", from, to])
+            })
+        };
         switch(files_before, files_after)?;
         let (why, head) = (format!("loopgate merge {}", self.branch), self.head.as_deref().unwrap_or_default());
         let moved = next
@@ -267,6 +309,13 @@ impl Merge {
         let changes = self.trees.changes(from, to)?.into_iter();
         Ok(changes.filter(|change| change.old.is_none()).map(|change| change.path).collect())
     }
+}
+
+/// Where a file and a folder clash, git names the file `PATH~COMMIT`.
+fn without_side(path: PathBuf) -> PathBuf {
+    let is_commit = |side: &str| side.len() >= 40 && side.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let own = path.to_str().and_then(|path| path.rsplit_once('~')).filter(|(_, side)| is_commit(side));
+    own.map_or_else(|| path.clone(), |(own, _)| own.into())
 }
 
 fn refusal(code: &'static str, why: &str, files: &Paths, advice: &str) -> anyhow::Error {

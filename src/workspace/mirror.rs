@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Workspace, disk, git};
+use super::{ACTED, Workspace, disk};
 use crate::domain::files::{Place, Sealed};
 use crate::domain::run::Readiness;
 use crate::domain::spec::Spec;
@@ -67,7 +67,7 @@ impl Workspace {
             self.trees().changes(&place.start, checkpoint)?.into_iter().map(|change| change.path).collect();
         let mut acted = self.acted()?;
         acted.retain(|path| differs.contains(path));
-        disk::write(&self.dir.join("acted"), &git::joined(acted))?;
+        self.write_paths(ACTED, acted)?;
         self.seal(message)
     }
 

@@ -21,7 +21,7 @@ mod tests;
 mod trees;
 mod worktree;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -41,6 +41,10 @@ use crate::domain::checks::protect::join_plainly;
 use crate::domain::files::{Place, Sealed};
 use crate::domain::spec::Spec;
 use crate::domain::text;
+
+/// Lists of paths that a workspace keeps: what acts have changed, and the ignored files that `copy` brought.
+const ACTED: &str = "acted";
+const COPIED: &str = "copied";
 
 const RESTORE_LOCK: &str = "restore.lock";
 
@@ -206,7 +210,16 @@ impl Workspace {
 
     fn commit(&self, worktree: &Worktree, folder: &Folder, message: &str) -> Result<Sealed> {
         let files = folder.trees.files(&folder.snapshot()?)?.into_iter().map(|(path, _)| path).collect();
-        worktree.seal(&files, &self.acted()?, message)
+        // What `copy` brought stays out, even if an act has dropped the rule that ignores it.
+        worktree.seal(&files, &(&self.acted()? - &self.read_paths(COPIED)?), message)
+    }
+
+    fn read_paths(&self, list: &str) -> Result<BTreeSet<PathBuf>> {
+        Ok(git::fields(&disk::read(&self.dir.join(list))?.unwrap_or_default()).map(git::path).collect())
+    }
+
+    fn write_paths(&self, list: &str, paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+        disk::write(&self.dir.join(list), &git::joined(paths))
     }
 
     fn trees(&self) -> Trees {

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::folder::Folder;
 use super::repository::{self, Repository};
 use super::worktree::Worktree;
-use super::{Layout, Workspace, disk, exclusions};
+use super::{COPIED, Layout, Workspace, disk, exclusions};
 use crate::domain::files::Place;
 use crate::domain::spec::Hook;
 use crate::domain::spec::forms::FlagOr;
@@ -75,12 +75,18 @@ impl Workspace {
             self.refuse_checks_of_the_source(&source, &layout.start)?;
             let worktree = Worktree::cut(&self.home_outside(&layout.root)?, &source, origin.as_ref(), run_id)?;
             fs::create_dir_all(worktree.checkout.root.join(&layout.prefix))?;
+            let mut copied = Vec::new();
             for glob in self.spec.copy.as_deref().unwrap_or_default().iter().filter(|glob| !glob.starts_with('!')) {
                 let exceptions = self.spec.copy.iter().flat_map(|all| all.iter()).filter(|glob| glob.starts_with('!'));
                 let globs: Vec<_> = exceptions.chain([glob]).cloned().collect();
-                if !worktree.copy_ignored(&source, &self.globs(&globs, &layout.prefix)?)? {
+                let matched = worktree.copy_ignored(&source, &self.globs(&globs, &layout.prefix)?)?;
+                if matched.is_empty() {
                     layout.warnings.push(format!("`copy` matches no ignored file: {glob}"));
                 }
+                copied.extend(matched);
+            }
+            if !copied.is_empty() {
+                self.write_paths(COPIED, copied)?;
             }
             layout.warnings.extend(self.worktree_warnings(&worktree, &layout.root));
             layout.root.clone_from(&worktree.checkout.root);
@@ -107,16 +113,20 @@ impl Workspace {
     }
 
     /// The absolute paths within `source` that the commands of verify and `measure` spell out.
-    fn paths_named_by_checks<'a>(&'a self, source: &'a Path) -> impl Iterator<Item = &'a Path> {
+    fn paths_named_by_checks(&self, source: &Path) -> Vec<PathBuf> {
         let measure = self.spec.optimize.as_ref().map(|optimize| &optimize.measure);
         let commands = self.spec.verify.iter().chain(measure).filter_map(Hook::command);
         let words = commands.flat_map(|text| text.split(|c: char| c.is_whitespace() || "=:;&|()\"'".contains(c)));
-        words.map(Path::new).filter(move |path| path.starts_with(source))
+        let expanded = |word: &str| {
+            let below_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|home| word.strip_prefix(home));
+            below_home.zip(dirs::home_dir()).map_or(word.into(), |(rest, home)| exclusions::resolved(&home.join(rest)))
+        };
+        words.map(expanded).filter(|path| path.starts_with(source)).collect()
     }
 
     /// A check such as `cd /home/me/app && make test` would judge the user's files, whatever acts did in the worktree.
     fn refuse_checks_of_the_source(&self, source: &Folder, start: &str) -> Result<()> {
-        for folder in self.paths_named_by_checks(&source.root).filter(|path| path.is_dir()) {
+        for folder in self.paths_named_by_checks(&source.root).iter().filter(|path| path.is_dir()) {
             ensure!(
                 !source.trees.files(start)?.iter().any(|(path, _)| source.root.join(path).starts_with(folder)),
                 "a check names {}, so it would judge your files and not the worktree's; write the path relative to `workdir`",
@@ -133,7 +143,7 @@ impl Workspace {
             warnings.push(format!("{source} is not a git repository, so the result will be in {root}"));
         }
         let is_tool = |path: &Path| path.parent().is_some_and(|dir| dir.ends_with("bin") || dir.ends_with(".bin"));
-        if self.paths_named_by_checks(source).any(|path| !is_tool(path)) {
+        if self.paths_named_by_checks(source).iter().any(|path| !is_tool(path)) {
             warnings.push(format!("a check names a file in {}, which acts will not change", source.display()));
         }
         warnings

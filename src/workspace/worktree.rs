@@ -87,11 +87,11 @@ impl Worktree {
         self.checkout.root.with_file_name(SUPPORT)
     }
 
-    /// Copies the ignored files that match. Returns whether any did.
-    pub fn copy_ignored(&self, source: &Folder, globs: &Globs) -> Result<bool> {
+    /// Copies the ignored files that match. Returns them.
+    pub fn copy_ignored(&self, source: &Folder, globs: &Globs) -> Result<Vec<PathBuf>> {
         // Without `--exclude-standard` this lists all that is in no checkpoint, a whole folder as one entry.
         let mut pending = source.git.paths(&[&"ls-files", &"-z", &"--others", &"--directory"])?;
-        let mut copied = false;
+        let mut copied = Vec::new();
         while let Some(path) = pending.pop() {
             let path: PathBuf = path.components().collect();
             let (from, to) = (source.root.join(&path), self.checkout.root.join(&path));
@@ -114,7 +114,7 @@ impl Worktree {
                     false => fs::copy(&from, &to).map(drop),
                 };
                 done.with_context(|| format!("cannot copy {} into the worktree", from.display()))?;
-                copied = true;
+                copied.push(path);
             }
         }
         Ok(copied)

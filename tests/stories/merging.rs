@@ -82,6 +82,29 @@ fn later_edits_stay_uncommitted_and_discarded_ones_stay_discarded() {
 }
 
 #[test]
+fn head_gets_neither_a_discarded_line_nor_a_later_one_and_private_files_stay_private() {
+    let home = project("edit a 1 password; chmod 600 a");
+    work(&home, "edit a 5 task; mv b renamed");
+    change(&home, "git checkout a; edit a 9 later; chmod 600 a; edit b 9 later");
+    said(&home, &["merge", "r"], 0);
+    assert_eq!(home.sh("grep ' ' a renamed"), "a:5 task\na:9 later\nrenamed:9 later");
+    assert_eq!(home.sh("git grep ' ' HEAD; ls -l a | cut -c 1-10"), "HEAD:a:5 task\n-rw-------");
+}
+
+#[test]
+fn what_was_copied_or_restored_is_not_merged() {
+    let home = project("echo secret > local");
+    let server = home.serve();
+    let act = "echo $LOOPGATE_ITERATION > n; : > .gitignore";
+    server.run(
+        home.spec(json!({"id": "r", "worktree": true, "copy": "local", "act": act, "verify": "grep 1 n", "stop": {}})),
+    );
+    server.post("/runs/r/restore", json!({"to": 0})).expect(200);
+    assert_eq!(server.post("/runs/r/merge", json!({})).expect(200)["files"], json!([".gitignore", "n"]));
+    assert_eq!(home.sh("cat n; git log --all --oneline -- local"), "1");
+}
+
+#[test]
 fn a_merge_that_would_lose_anything_changes_nothing_and_names_the_files() {
     for (since, named) in [
         ("edit a 1 later", "\n  a\n"),
@@ -89,15 +112,18 @@ fn a_merge_that_would_lose_anything_changes_nothing_and_names_the_files() {
         ("rm a", "\n  a\n"),
         ("echo precious > d", "\n  d\n"),
         ("echo d >> .git/info/exclude; echo precious > d", "\n  d\n"),
-        ("echo d >> .git/info/exclude; mkdir d; echo precious > d/local", "\n  d"),
-        ("echo e >> .git/info/exclude; echo precious > e", "\n  e"),
+        ("echo d >> .git/info/exclude; mkdir d; echo precious > d/local", "\n  d\n"),
+        ("echo e >> .git/info/exclude; echo precious > e", "\n  e\n"),
         ("edit a 9 staged; git add a; edit a 9 again", "staged version of:\n  a\n"),
         ("git update-index --assume-unchanged a; edit a 9 hidden", "'a'"),
+        ("git rm -q --cached key; echo key >> .git/info/exclude", "ignored files:\n  key\n"),
+        ("git commit -qa --amend -m amended", "git cherry-pick"),
+        ("git checkout -qf -b other HEAD~", "git cherry-pick"),
         ("touch .git/index.lock", "index.lock"),
         ("touch .git/refs/heads/main.lock", "main.lock"),
         ("git rev-parse HEAD > .git/MERGE_HEAD", "unfinished"),
     ] {
-        let home = project("edit b 1 mine");
+        let home = project("edit c 1 mine; git commit -qam mine; edit b 1 mine; echo secret > key; git add key");
         work(&home, "edit a 1 task; echo new > d; mkdir e; echo new > e/f");
         change(&home, since);
         let before = home.sh(ALL);
@@ -109,14 +135,11 @@ fn a_merge_that_would_lose_anything_changes_nothing_and_names_the_files() {
 
 #[test]
 fn on_another_branch_the_commits_below_the_result_come_too() {
-    let home = project("git checkout -qb feature; edit c 1 feature; git commit -qam feature; edit b 1 mine");
+    let home = project("git checkout -qb feature; edit c 1 feature; git commit -qam feature");
     work(&home, "edit a 1 task");
     home.sh("git checkout -qf main");
     said(&home, &["merge", "r"], 0);
-    assert_eq!(
-        (edits(&home).as_str(), home.sh("git status --short").as_str()),
-        ("a:1 task, b:1 mine, c:1 feature", "")
-    );
+    assert_eq!((edits(&home).as_str(), home.sh("git status --short").as_str()), ("a:1 task, c:1 feature", ""));
 }
 
 #[test]

@@ -161,9 +161,11 @@ fn a_check_of_the_users_folder_is_refused_and_a_mistyped_protect_still_protects(
     home.write("tests/check.sh", "false\n");
     home.commit_all();
     let server = home.serve();
-    let elsewhere = format!("cd '{}' && sh tests/check.sh", home.project().display());
-    let run = server.run(home.spec(json!({"worktree": true, "verify": elsewhere})));
-    assert!(run["status"] == "failed" && run["reason"].as_str().unwrap().contains("judge your files"), "{run}");
+    for folder in [format!("'{}'", home.project().display()), "~/../project".into(), "\"$HOME/../project\"".into()] {
+        let run =
+            server.run(home.spec(json!({"worktree": true, "verify": format!("cd {folder} && sh tests/check.sh")})));
+        assert!(run["status"] == "failed" && run["reason"].as_str().unwrap().contains("judge your files"), "{run}");
+    }
 
     let weakening = json!({"protect": "tset", "act": "echo true > tests/check.sh", "verify": "sh tests/check.sh"});
     assert_eq!(server.run(home.spec(weakening))["pending"]["kind"], "tamper");

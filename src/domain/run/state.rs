@@ -146,6 +146,9 @@ pub struct State {
     pub files: Option<Arc<ActChange>>,
     /// The checkpoint of the files as the last passing verify left them.
     pub verified: Option<String>,
+    /// The commit at which its branch stood when it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 
     /// Of a run of episodes.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -236,7 +239,8 @@ impl State {
             Event::End(end) => {
                 self.become_idle(end.ending.status, None, Some(end.ending.reason.clone()));
                 (self.stopped_by, self.ended_at, self.requested) = (end.ending.stop.clone(), Some(at), None);
-                (self.work.ending, self.work.sealed) = (None, None);
+                self.work.ending = None;
+                self.commit = self.work.sealed.take().and_then(|sealed| sealed.commit.clone());
             }
         }
     }

@@ -81,6 +81,18 @@ fn what_an_act_does_to_ignored_files_is_undone_before_anything_is_measured() {
 }
 
 #[test]
+fn an_act_that_builds_leaves_the_build_in_step_with_its_cache() {
+    let home = project();
+    home.write(".gitignore", "built\n");
+    home.write("make.sh", "cmp -s program x.tsbuildinfo || { cp program built; cp program x.tsbuildinfo; }\n");
+    let mut spec = spec(&home, "r", &["echo 80 > program; sh make.sh"]);
+    spec["verify"] = json!("sh make.sh");
+    let server = home.serve();
+    server.run(spec);
+    assert_eq!(each(&server.items("/runs/r/scores"), "score"), json!([100.0, 80.0]));
+}
+
+#[test]
 fn a_lucky_sample_is_reverted_and_patience_ends_the_run() {
     let home = project();
     // The warm-up, then three samples.
