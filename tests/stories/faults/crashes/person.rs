@@ -98,6 +98,10 @@ impl<'a> Person<'a> {
             Shape::Busy => json!({"verify": {"replies": [verdict(false)]}, "stop": {"max_iterations": 400}}),
         };
         spec["id"] = json!(id);
+        if *shape == Shape::GatedShell {
+            // A run that must wait for its turn commits `executing` apart from the answer. The others commit them together.
+            spec["concurrency_key"] = json!(id);
+        }
         spec
     }
 
