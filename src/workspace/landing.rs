@@ -43,7 +43,10 @@ impl Workspace {
     pub fn take_over(&self, earlier: &Workspace, place: &Place) -> Result<()> {
         let Some(left) = earlier.place()?.filter(|left| left.dir.is_dir()) else { return Ok(()) };
         earlier.recover(&left)?;
-        let theirs = earlier.seal("Keep the work of an attempt that did not pass")?.commit;
+        let theirs = {
+            let (worktree, folder) = earlier.open_worktree()?;
+            earlier.commit(&worktree, &folder, "Keep the work of an attempt that did not pass")?.0.commit
+        };
         let (worktree, folder) = self.open_worktree()?;
         let (tree, None) = worktree.checkout.merge(&worktree.base, &theirs.context("the attempt had no worktree")?)?
         else {

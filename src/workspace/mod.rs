@@ -7,6 +7,7 @@ mod exclusions;
 mod folder;
 pub mod git;
 mod globs;
+mod hidden;
 mod ignored;
 mod landing;
 mod lessons;
@@ -174,7 +175,15 @@ impl Workspace {
     /// Commits the result on the worktree's branch. A run in place commits nothing.
     pub fn seal(&self, message: &str) -> Result<Sealed> {
         let (layout, folder) = self.open()?;
-        layout.worktree.map_or(Ok(Sealed::default()), |worktree| self.commit(&worktree, &folder, message))
+        let Some(worktree) = layout.worktree else { return Ok(Sealed::default()) };
+        let (sealed, withheld) = self.commit(&worktree, &folder, message)?;
+        ensure!(
+            withheld.is_empty(),
+            "the branch lacks the changes to {}, which cannot be told apart from your edits there that git is set to \
+             overlook; `loopgate diff` shows them",
+            withheld.join(", ")
+        );
+        Ok(sealed)
     }
 
     /// The worktree's branch, if it or the worktree has work that no other branch has.
@@ -208,7 +217,7 @@ impl Workspace {
         disk::remove(&self.dir)
     }
 
-    fn commit(&self, worktree: &Worktree, folder: &Folder, message: &str) -> Result<Sealed> {
+    fn commit(&self, worktree: &Worktree, folder: &Folder, message: &str) -> Result<(Sealed, Vec<String>)> {
         let files = folder.trees.files(&folder.snapshot()?)?.into_iter().map(|(path, _)| path).collect();
         // What `copy` brought stays out, even if an act has dropped the rule that ignores it.
         worktree.seal(&files, &(&self.acted()? - &self.read_paths(COPIED)?), message)

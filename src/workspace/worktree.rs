@@ -69,9 +69,8 @@ impl Worktree {
         }
         let tracked: HashSet<_> = checkout.tracked(Path::new(""))?.into_iter().collect();
         // What checkpoints leave out, such as a lessons page, was not copied and must not count as removed either.
-        let missing = tracked.iter().filter(|path| root.join(path).symlink_metadata().is_err()).cloned();
-        let overlooked = origin.overlooked()?.into_iter().filter(|path| tracked.contains(path));
-        git.update_index(&["--skip-worktree"], overlooked.chain(missing))?;
+        let missing = tracked.iter().filter(|path| root.join(path).symlink_metadata().is_err());
+        git.update_index(&["--skip-worktree"], missing)?;
         // Until the index knows the files' mtimes, some git commands take them all for changed.
         git.ask(&[&"update-index", &"-q", &"--refresh"], &[])?;
 
@@ -80,7 +79,11 @@ impl Worktree {
             inherited.map(|file| disk::load(&file)).transpose()?.flatten().unwrap_or_default();
         sources.insert(0, source.root.clone());
         disk::save(&support.join("sources"), &sources)?;
-        Ok(Worktree { checkout, branch, base, sources, standalone })
+
+        let worktree = Worktree { checkout, branch, base, sources, standalone };
+        let overlooked: Vec<_> = origin.overlooked()?.into_iter().filter(|path| tracked.contains(path)).collect();
+        worktree.note_hidden_edits(&overlooked)?;
+        git.update_index(&["--skip-worktree"], overlooked).map(|()| worktree)
     }
 
     pub fn support(&self) -> PathBuf {
@@ -120,8 +123,14 @@ impl Worktree {
         Ok(copied)
     }
 
-    /// Commits the tracked files, and those untracked ones among `files` that acts have changed.
-    pub fn seal(&self, files: &HashSet<PathBuf>, acted: &BTreeSet<PathBuf>, message: &str) -> Result<Sealed> {
+    /// Commits the tracked files, and those untracked ones among `files` that acts have changed. Also gives the files
+    /// whose changes it withheld, because hidden edits would have come with them.
+    pub fn seal(
+        &self,
+        files: &HashSet<PathBuf>,
+        acted: &BTreeSet<PathBuf>,
+        message: &str,
+    ) -> Result<(Sealed, Vec<String>)> {
         let (git, branch) = (self.checkout.git(), format!("refs/heads/{}", self.branch));
         // No hook is running, so a lock was left by one that was killed, or by us.
         for lock in ["index.lock", "HEAD.lock"] {
@@ -132,7 +141,10 @@ impl Worktree {
         git.run(&[&"reset", &"--quiet"])?;
         let overlooked = self.checkout.overlooked()?;
         git.update_index(&["--no-skip-worktree"], overlooked.iter().filter(|path| acted.contains(*path)))?;
+        let with_hidden_edits = self.with_hidden_edits()?;
+        git.update_index(&["--skip-worktree"], &with_hidden_edits)?;
         git.run(&[&"add", &"--update"])?;
+        let withheld = self.stage_without_hidden_edits(&git, &with_hidden_edits)?;
 
         let untracked = git.paths(&[&"ls-files", &"-z", &"--others", &"--exclude-standard"])?;
         let (untracked, others): (Vec<_>, Vec<_>) = untracked.into_iter().partition(|path| files.contains(path));
@@ -145,7 +157,8 @@ impl Worktree {
 
         let commit = self.checkout.commit(&git.line(&[&"write-tree"])?, message)?;
         git.run(&[&"update-ref", &branch, &commit])?;
-        Ok(Sealed { commit: Some(commit), left_out: left_out.iter().map(|path| path.display().to_string()).collect() })
+        let left_out = left_out.iter().map(|path| path.display().to_string()).collect();
+        Ok((Sealed { commit: Some(commit), left_out }, withheld))
     }
 
     /// Whether the branch has commits that no other branch has, of those whose full names `counts` accepts.

@@ -105,6 +105,34 @@ fn what_was_copied_or_restored_is_not_merged() {
 }
 
 #[test]
+fn edits_that_are_hidden_from_git_reach_no_commit() {
+    let hide = "git update-index --skip-worktree a b; git update-index --assume-unchanged c; for file in a b c; do edit $file 9 password; done";
+    let leaks = "git cat-file --batch-all-objects --batch | grep -ac password || true";
+
+    let home = project(hide);
+    work(&home, "grep password a && edit a 1 task && edit c 1 task && chmod +x c && rm b");
+    assert_eq!(home.sh("git grep ' ' loopgate/r"), "loopgate/r:a:1 task\nloopgate/r:c:1 task");
+    assert_eq!(home.sh("git ls-tree --format='%(objectmode) %(path)' loopgate/r a b c"), "100644 a\n100755 c");
+    assert_eq!(home.sh(leaks), "0");
+
+    let home = project(hide);
+    let act = format!("{EDIT}; edit a 9 task; edit b 1 task");
+    let failure = said(&home, &["run", "--id", "r", "--worktree", "--act", &act, "--verify", "grep task a"], 1);
+    assert!(failure.contains("the branch lacks the changes to a, which"), "{failure}");
+    assert!(said(&home, &["diff", "r"], 0).contains("+9 password task"));
+    said(&home, &["rm", "r"], 0);
+    assert_eq!(home.sh("git grep ' ' loopgate/r"), "loopgate/r:b:1 task");
+    assert_eq!(home.sh(leaks), "0");
+
+    let home = project(hide);
+    home.write("../TODO.md", "- [ ] edit a 1 first\n- [ ] edit a 4 second\n");
+    let act = format!(r#"{EDIT}; eval "$(sed -n 3p)""#);
+    said(&home, &["queue", "run", "../TODO.md", "--concurrency", "2", "--act", &act, "--verify", "true"], 0);
+    assert_eq!(home.sh("git grep -h ' ' $(git branch --format='%(refname)' --list 'loopgate/*')"), "1 first\n4 second");
+    assert_eq!(home.sh(leaks), "0");
+}
+
+#[test]
 fn a_merge_that_would_lose_anything_changes_nothing_and_names_the_files() {
     for (since, named) in [
         ("edit a 1 later", "\n  a\n"),
