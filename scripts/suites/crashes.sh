@@ -2,4 +2,4 @@
 # The crash test, with a kill at every named commit point. docs/guarantees.md has its variables.
 set -euo pipefail
 
-cargo test --features crash-points --test stories faults::crashes -- --nocapture
+LOOPGATE_CRASH_POINTS=1 cargo test --test stories faults::crashes -- --nocapture

@@ -36,7 +36,7 @@ const COMMITS: [&str; 10] = [
 fn named_points() -> Vec<String> {
     let around = COMMITS.iter().flat_map(|kind| [format!("before:{kind}"), format!("after:{kind}")]);
     let points = around.chain(["after:loop_begin".into(), "after:loop_claim".into()]);
-    points.filter(|_| cfg!(feature = "crash-points")).collect()
+    points.filter(|_| setting("LOOPGATE_CRASH_POINTS").is_some()).collect()
 }
 
 fn setting(name: &str) -> Option<u64> {
