@@ -4,6 +4,9 @@ mod approvals;
 mod crashes;
 mod disk;
 mod foreground;
+// Only a debug build has crash points.
+#[cfg(debug_assertions)]
+mod layers;
 mod processes;
 mod rivals;
 
