@@ -28,6 +28,7 @@ CREATE UNIQUE INDEX runs_by_request_key ON runs (request_key) WHERE request_key 
 CREATE INDEX runs_by_status ON runs (status, pk);
 CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL;
 CREATE INDEX runs_by_due ON runs (lane, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX runs_by_end ON runs (ended_at, pk) WHERE ended_at IS NOT NULL;
 -- A run holds its turns for as long as it has an owner.
 CREATE UNIQUE INDEX runs_turn_key ON runs (turn_key) WHERE owner IS NOT NULL AND turn_key IS NOT NULL;
 CREATE UNIQUE INDEX runs_turn_folder ON runs (turn_folder) WHERE owner IS NOT NULL AND turn_folder IS NOT NULL;

@@ -39,24 +39,26 @@ impl Engine {
     /// it is given an age of its own.
     pub async fn prune(self: &Arc<Self>, age: Duration, audit_age: Option<Duration>, dry_run: bool) -> Result<Pruned> {
         let (cutoff, audit_cutoff) = (ago(age), audit_age.map_or(Time(0), ago));
-        let (mut pruned, mut after) = (Pruned::default(), 0);
+        let (mut pruned, mut after) = (Pruned::default(), (Time(0), 0));
         loop {
-            let keys = self.store.read().await?.runs_ended_before(cutoff, after).await?;
-            let Some(last) = keys.last() else { break };
+            let ended = self.store.read().await?.runs_ended_before(cutoff, after).await?;
+            let Some(last) = ended.last() else { break };
             after = *last;
-            for key in keys {
+            for (_, key) in ended {
                 self.prune_run(key, cutoff, dry_run, &mut pruned).await?;
             }
         }
+        let newer_wakes = self.store.read().await?.first_wake_since(cutoff, now()).await?;
         if dry_run {
             let mut conn = self.store.read().await?;
-            pruned.wakes = conn.count_spent_wakes(cutoff).await?;
+            pruned.wakes = conn.count_spent_wakes(cutoff, newer_wakes).await?;
             pruned.audit_entries = conn.count_kept_decisions(audit_cutoff, &pruned.runs).await?;
             return Ok(pruned);
         }
         let delete_some = || async {
             let mut tx = self.store.begin().await?;
-            let deleted = (tx.delete_spent_wakes(cutoff).await?, tx.delete_kept_decisions(audit_cutoff).await?);
+            let deleted =
+                (tx.delete_spent_wakes(cutoff, newer_wakes).await?, tx.delete_kept_decisions(audit_cutoff).await?);
             tx.commit().await.map(|()| deleted)
         };
         while let (wakes, entries) = store::retrying(delete_some).await?

@@ -5,12 +5,13 @@ use crate::domain::run::Status;
 use crate::domain::time::Time;
 use crate::telemetry::metrics::Census;
 
-/// The wakes from before `$1` that nobody waits for. Besides the settled ones, that is the news for `default`, the
-/// recipient that no spec had to name, for as long as nobody has set it up or collected a wake of it.
+/// The wakes from before `$1`, with keys below `$2`, that nobody waits for. Besides the settled ones, that is the news
+/// for `default`, the recipient that no spec had to name, for as long as nobody has set it up or collected a wake
+/// of it.
 const SPENT_WAKES: &str = "
-    SELECT pk FROM wakes WHERE status IN ('delivered', 'withdrawn') AND COALESCE(delivered_at, created_at) < $1
+    SELECT pk FROM wakes WHERE status IN ('delivered', 'withdrawn') AND pk < $2 AND COALESCE(delivered_at, created_at) < $1
     UNION ALL
-    SELECT pk FROM wakes WHERE recipient = 'default' AND status = 'undelivered' AND created_at < $1
+    SELECT pk FROM wakes WHERE recipient = 'default' AND status = 'undelivered' AND pk < $2 AND created_at < $1
     AND claims = 0 AND subject IS NOT NULL AND kind <> 'decision_request'
     AND NOT EXISTS (SELECT 1 FROM recipients WHERE name = 'default')
     AND NOT EXISTS (SELECT 1 FROM wakes WHERE recipient = 'default' AND status = 'delivered')
@@ -36,10 +37,18 @@ impl Conn {
         })
     }
 
-    /// The next few runs after the key `after` that ended before `cutoff`, in the order made.
-    pub async fn runs_ended_before(&mut self, cutoff: Time, after: RunKey) -> Result<Vec<RunKey>> {
-        let query = "SELECT pk FROM runs WHERE pk > $1 AND ended_at < $2 ORDER BY pk LIMIT 256";
-        self.all(sql!(query, after, cutoff)).await?.iter().map(|row| row.get(0)).collect()
+    /// The next few runs that ended before `cutoff`, each with when it did, in that order.
+    pub async fn runs_ended_before(&mut self, cutoff: Time, after: (Time, RunKey)) -> Result<Vec<(Time, RunKey)>> {
+        let query = "SELECT ended_at, pk FROM runs WHERE (ended_at, pk) > ($1, $2) AND ended_at < $3
+                     ORDER BY ended_at, pk LIMIT 256";
+        let rows = self.all(sql!(query, after.0, after.1, cutoff)).await?;
+        rows.iter().map(|row| Ok((Time(row.get(0)?), row.get(1)?))).collect()
+    }
+
+    /// The key at which to stop looking for wakes from before `cutoff`. One that a wrong clock put in the future is no sign.
+    pub async fn first_wake_since(&mut self, cutoff: Time, now: Time) -> Result<i64> {
+        let query = "SELECT pk FROM wakes WHERE created_at BETWEEN $1 AND $2 ORDER BY pk LIMIT 1";
+        self.one(sql!(query, cutoff, now)).await?.map_or(Ok(i64::MAX), |row| row.get(0))
     }
 
     /// Those of `keys` that were runs of this database, and have been deleted.
@@ -56,8 +65,8 @@ impl Conn {
         rows.iter().map(|row| row.get(0)).collect()
     }
 
-    pub async fn count_spent_wakes(&mut self, cutoff: Time) -> Result<u64> {
-        self.number(sql!(format!("SELECT COUNT(*) FROM ({SPENT_WAKES}) AS spent"), cutoff)).await
+    pub async fn count_spent_wakes(&mut self, cutoff: Time, below: i64) -> Result<u64> {
+        self.number(sql!(format!("SELECT COUNT(*) FROM ({SPENT_WAKES}) AS spent"), cutoff, below)).await
     }
 
     /// On PostgreSQL, a row holds the id of the transaction that wrote it. A dump is loaded by another, so there the
@@ -82,12 +91,12 @@ impl Tx {
     }
 
     /// Deletes a batch of them, and says how many.
-    pub async fn delete_spent_wakes(&mut self, cutoff: Time) -> Result<u64> {
+    pub async fn delete_spent_wakes(&mut self, cutoff: Time, below: i64) -> Result<u64> {
         // The delivered wakes that show it may be about to go.
         let heard = "SELECT pk FROM wakes WHERE recipient = 'default' AND status = 'delivered' LIMIT 1";
         if self.one(sql!(heard)).await?.is_some() {
             self.put_setting("default_is_heard", Some("yes")).await?;
         }
-        self.execute(sql!(format!("DELETE FROM wakes WHERE pk IN ({SPENT_WAKES} LIMIT 1000)"), cutoff)).await
+        self.execute(sql!(format!("DELETE FROM wakes WHERE pk IN ({SPENT_WAKES} LIMIT 1000)"), cutoff, below)).await
     }
 }
