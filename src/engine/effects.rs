@@ -141,7 +141,10 @@ impl Effects {
         loop {
             let result = self.work_on_files(task.clone()).await;
             let Some(full) = result.is_err().then(|| folders().find(|folder| is_full(folder))).flatten() else {
-                return result;
+                return match (task, result) {
+                    (FilesTask::Note(_), Err(error)) => Ok(Done::Noted(Some(format!("{error:#}")))),
+                    (_, result) => result,
+                };
             };
             tracing::error!(
                 run = &*self.origin.id,
@@ -179,7 +182,7 @@ impl Effects {
                 let page = spec.workdir.clone().unwrap_or_default().join(spec.lessons_page.clone().unwrap_or_default());
                 tokio::task::spawn_blocking(move || workspace::append_lesson(&page, &id, &spec, &step))
                     .await?
-                    .map(|()| Done::Noted)
+                    .map(|()| Done::Noted(None))
             }
             FilesTask::Checkpoint => {
                 self.files()?.with(|workspace, _| workspace.checkpoint()).await.map(Done::Checkpoint)

@@ -170,3 +170,14 @@ fn a_check_of_the_users_folder_is_refused_and_a_mistyped_protect_still_protects(
     let weakening = json!({"protect": "tset", "act": "echo true > tests/check.sh", "verify": "sh tests/check.sh"});
     assert_eq!(server.run(home.spec(weakening))["pending"]["kind"], "tamper");
 }
+
+#[test]
+fn a_lessons_page_that_cannot_be_written_is_only_a_warning() {
+    let home = Home::new();
+    home.write("file", "");
+    let spec =
+        json!({"act": "true", "verify": "false", "lessons_page": "file/lessons.md", "stop": {"max_iterations": 2}});
+    let run = home.serve().run(home.spec(spec));
+    assert_has(&run, json!({"status": "stopped", "iterations": 2}));
+    assert!(run["warnings"].to_string().contains("the lessons page could not be written"), "{run}");
+}

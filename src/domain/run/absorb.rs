@@ -31,7 +31,8 @@ pub enum Done {
     Sealed(Arc<Sealed>),
     Landed(Landing),
     Layer(LayerDone),
-    Noted,
+    /// With the reason, if the lessons page could not be written.
+    Noted(Option<String>),
     Slept,
     FilesFailed(String),
     /// Work on the files was interrupted, and is still to be done.
@@ -76,7 +77,12 @@ impl Run {
             Done::Sealed(sealed) => self.work_mut().sealed = Some(sealed),
             Done::Landed(landing) => self.landed(landing, now),
             Done::Layer(done) => self.absorb_layer(done, now),
-            Done::Noted => self.work_mut().noted = true,
+            Done::Noted(failure) => {
+                if let Some(error) = failure {
+                    self.warn(format!("the lessons page could not be written: {error}"), now);
+                }
+                self.work_mut().noted = true;
+            }
             Done::Slept => self.go_to(Stage::Verify),
             Done::Abandoned => {}
             Done::FilesFailed(error) => self.files_failed(error, now),
@@ -88,10 +94,6 @@ impl Run {
             Some(ending) if ending.status != Status::Succeeded => {
                 self.warn(format!("the work could not be committed on its branch: {error}"), now);
                 self.end(ending, now);
-            }
-            None if self.state.work.stage == Stage::Record => {
-                self.warn(format!("the lessons page could not be written: {error}"), now);
-                self.work_mut().noted = true;
             }
             _ => self.end(Ending::failed(error), now),
         }

@@ -162,6 +162,15 @@ fn nothing_is_spent_on_a_baseline_that_cannot_be_measured_or_does_not_pass() {
 }
 
 #[test]
+fn a_step_that_cannot_be_committed_fails_the_run() {
+    let home = project();
+    let act = r#"echo 80 > program; mkdir "$(git rev-parse --git-common-dir)/refs/heads/loopgate/r.lock""#;
+    let run = home.serve().run(spec(&home, "r", &[act]));
+    assert_has(&run, json!({"status": "failed", "iterations": 0}));
+    assert!(run["reason"].as_str().unwrap().contains("r.lock"), "{run}");
+}
+
+#[test]
 fn two_servers_never_measure_at_once() {
     let homes = [project(), project()];
     let trace = homes[0].path("trace");
