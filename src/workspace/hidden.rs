@@ -1,5 +1,7 @@
 //! Edits that the user hides from git, as with `--skip-worktree`. They are often passwords, so no commit carries them.
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -11,68 +13,147 @@ use super::git::{self, Git};
 use super::trees::{self, Entry};
 use super::worktree::Worktree;
 
+/// A tracked file that had hidden edits when the worktree was cut.
+pub(super) struct Hidden<'a> {
+    worktree: &'a Worktree,
+    pub path: PathBuf,
+    /// As the user had it.
+    edited: Vec<u8>,
+    /// As git had it, with the line endings of `edited`.
+    tracked: Vec<u8>,
+}
+
 impl Worktree {
     /// Keeps a copy of each of the `overlooked` files that differs from the index, which must not overlook them yet.
     pub(super) fn note_hidden_edits(&self, overlooked: &[PathBuf]) -> Result<()> {
-        let mut edited = Vec::new();
-        if !overlooked.is_empty() {
-            edited = self.checkout.git().paths(&[&"diff-files", &"-z", &"--name-only"])?;
-            edited.retain(|path| self.is_plain_file(path) && overlooked.contains(path));
+        disk::remove(&self.hidden_folder())?;
+        if overlooked.is_empty() {
+            return Ok(());
         }
+        let mut edited = self.checkout.git().paths(&[&"diff-files", &"-z", &"--name-only"])?;
+        edited.retain(|path| self.read_plain(path).is_some() && overlooked.contains(path));
         for path in &edited {
-            disk::write(&self.original_of(path), &fs::read(self.checkout.root.join(path))?)?;
+            disk::write(&self.hidden_folder().join("edited").join(path), &fs::read(self.checkout.root.join(path))?)?;
         }
-        if edited.is_empty() {
-            disk::remove(&self.hidden_list())
-        } else {
-            disk::write(&self.hidden_list(), &git::joined(edited))
+        disk::write(&self.hidden_folder().join("paths"), &git::joined(&edited))?;
+        hide(&self.checkout.git(), &edited)
+    }
+
+    pub(super) fn hidden_edits(&self) -> Result<Vec<Hidden<'_>>> {
+        let listed = disk::read(&self.hidden_folder().join("paths"))?.unwrap_or_default();
+        git::fields(&listed).map(|path| Hidden::load(self, git::path(path))).collect()
+    }
+
+    /// Makes the index and the files match a tree or a commit, and keeps the hidden edits where they still apply.
+    pub(super) fn switch_files(&self, to: &str) -> Result<()> {
+        let hidden = self.hidden_edits()?;
+        self.checkout.switch_files(to)?;
+        for file in hidden {
+            let Some(content) = self.read_plain(&file.path) else { continue };
+            if let Some(edited) = file.carry(&content, &file.tracked, &file.edited)?.filter(|new| *new != content) {
+                fs::write(self.checkout.root.join(&file.path), edited)?;
+            }
+            hide(&self.checkout.git(), &self.checkout.tracked(&file.path)?)?;
         }
+        Ok(())
     }
 
-    /// The files that began with hidden edits, and are still tracked files.
-    pub(super) fn with_hidden_edits(&self) -> Result<Vec<PathBuf>> {
-        let listed = disk::read(&self.hidden_list())?.unwrap_or_default();
-        let mut files = Vec::new();
-        for path in git::fields(&listed).map(git::path).filter(|path| self.is_plain_file(path)) {
-            files.extend(self.checkout.tracked(&path)?);
+    fn read_plain(&self, path: &Path) -> Option<Vec<u8>> {
+        let file = self.checkout.root.join(path);
+        file.symlink_metadata().is_ok_and(|about| about.is_file()).then(|| fs::read(file).ok())?
+    }
+
+    fn hidden_folder(&self) -> PathBuf {
+        self.support().join("hidden")
+    }
+}
+
+impl<'a> Hidden<'a> {
+    fn load(worktree: &'a Worktree, path: PathBuf) -> Result<Self> {
+        let edited = fs::read(worktree.hidden_folder().join("edited").join(&path))?;
+        let mut in_base = OsString::from(format!("{}:", worktree.base));
+        in_base.push(&path);
+        let smudged = worktree.checkout.git().run(&[&"cat-file", &"--filters", &in_base])?;
+        // What git would check out need not have the line endings that the user's file has.
+        let ended_by = |end: &[u8]| {
+            let lines = smudged.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+            lines.collect::<Vec<_>>().join(end)
+        };
+        let wanted: HashSet<_> = edited.split(|byte| *byte == b'\n').collect();
+        let in_common = |text: &Vec<u8>| text.split(|byte| *byte == b'\n').filter(|line| wanted.contains(line)).count();
+        let tracked = [ended_by(b"\n"), ended_by(b"\r\n"), smudged].into_iter().max_by_key(in_common);
+        Ok(Hidden { worktree, path, tracked: tracked.unwrap_or_default(), edited })
+    }
+
+    /// Whether it is still a file, as opposed to removed or replaced.
+    pub fn exists(&self) -> bool {
+        self.worktree.read_plain(&self.path).is_some()
+    }
+
+    /// The file less its hidden edits, unless they cannot be told from what acts have changed.
+    pub fn cleaned(&self) -> Result<Option<Vec<u8>>> {
+        let content = self.worktree.read_plain(&self.path).unwrap_or_default();
+        // A line that an act has moved merges cleanly, and stays.
+        Ok(self.carry(&content, &self.edited, &self.tracked)?.filter(|cleaned| !self.shows_in(&lines(cleaned))))
+    }
+
+    /// Stages [`Hidden::cleaned`], and says whether there was such a thing.
+    pub fn stage(&self, git: &Git, acted_on: bool) -> Result<bool> {
+        if !acted_on && self.worktree.read_plain(&self.path).as_ref() == Some(&self.edited) {
+            git.run(&[
+                &"--literal-pathspecs",
+                &"reset",
+                &"--quiet",
+                &"--no-refresh",
+                &self.worktree.base,
+                &"--",
+                &self.path,
+            ])?;
+            return hide(git, std::slice::from_ref(&self.path)).map(|()| true);
         }
-        Ok(files)
+        let Some(content) = self.cleaned()? else { return Ok(false) };
+        let blob = git::line(&git.feed(&[&"hash-object", &"-w", &"--stdin", &"--path", &self.path], &content)?);
+        let is_program = self.worktree.checkout.root.join(&self.path).metadata()?.permissions().mode() & 0o100 != 0;
+        let entry = Entry { mode: if is_program { "100755" } else { "100644" }.into(), blob };
+        trees::place(git, &[(self.path.clone(), Some(entry))])?;
+        hide(git, std::slice::from_ref(&self.path)).map(|()| true)
     }
 
-    /// Stages each file less its hidden edits. Gives those in which they cannot be told from what acts changed.
-    pub(super) fn stage_without_hidden_edits(&self, git: &Git, files: &[PathBuf]) -> Result<Vec<String>> {
-        let mut inseparable = Vec::new();
-        for path in files {
-            let (file, mut in_base) =
-                (self.checkout.root.join(path), std::ffi::OsString::from(format!("{}:", self.base)));
-            in_base.push(path);
-            let (original, tracked) = (self.original_of(path), self.support().join("hidden/tracked"));
-            disk::write(&tracked, &git.run(&[&"cat-file", &"--filters", &in_base])?)?;
-            let content = match fs::read(&file)? {
-                same if same == fs::read(&original)? => Ok(fs::read(&tracked)?),
-                // It fails on a conflict, and on a binary file.
-                _ => git.run(&[&"merge-file", &"--stdout", &file, &original, &tracked]),
-            };
-            let Ok(content) = content else {
-                inseparable.push(path.display().to_string());
-                continue;
-            };
-            let blob = git::line(&git.feed(&[&"hash-object", &"-w", &"--stdin", &"--path", path], &content)?);
-            let mode = if file.metadata()?.permissions().mode() & 0o100 == 0 { "100644" } else { "100755" };
-            trees::place(git, &[(path.clone(), Some(Entry { mode: mode.into(), blob }))])?;
+    /// Whether another file, such as `config.bak`, has most of this one's lines and a hidden one among them.
+    pub fn is_copied_to(&self, other: &Path) -> bool {
+        let Some(content) = self.worktree.read_plain(other) else { return false };
+        let (theirs, ours) = (lines(&content), lines(&self.edited));
+        self.shows_in(&theirs) && 2 * ours.intersection(&theirs).count() >= ours.len()
+    }
+
+    fn shows_in(&self, others: &HashSet<&[u8]>) -> bool {
+        lines(&self.edited).difference(&lines(&self.tracked)).any(|line| others.contains(line))
+    }
+
+    /// `content` with the change that leads from `from` to `to`. There is none after a conflict, or for a binary file.
+    fn carry(&self, content: &[u8], from: &[u8], to: &[u8]) -> Result<Option<Vec<u8>>> {
+        if content == from || content == to {
+            return Ok(Some(to.into()));
         }
-        git.update_index(&["--skip-worktree"], files).map(|()| inseparable)
+        let scratch = tempfile::tempdir_in(self.worktree.hidden_folder())?;
+        for (name, bytes) in [("content", content), ("from", from), ("to", to)] {
+            fs::write(scratch.path().join(name), bytes)?;
+        }
+        Ok(Git::at(scratch.path()).run(&[&"merge-file", &"--stdout", &"content", &"from", &"to"]).ok())
     }
+}
 
-    fn is_plain_file(&self, path: &Path) -> bool {
-        self.checkout.root.join(path).symlink_metadata().is_ok_and(|about| about.is_file())
-    }
+/// In a sparse checkout, git takes the first flag off any file that exists.
+pub(super) fn hide(git: &Git, paths: &[PathBuf]) -> Result<()> {
+    git.update_index(&["--skip-worktree"], paths)?;
+    git.update_index(&["--assume-unchanged"], paths)
+}
 
-    fn hidden_list(&self) -> PathBuf {
-        self.support().join("hidden/paths")
-    }
+pub(super) fn unhide(git: &Git, paths: &[PathBuf]) -> Result<()> {
+    git.update_index(&["--no-skip-worktree"], paths)?;
+    git.update_index(&["--no-assume-unchanged"], paths)
+}
 
-    fn original_of(&self, path: &Path) -> PathBuf {
-        self.support().join("hidden/originals").join(path)
-    }
+fn lines(text: &[u8]) -> HashSet<&[u8]> {
+    text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).collect()
 }

@@ -52,7 +52,7 @@ impl Workspace {
         else {
             return Ok(());
         };
-        worktree.checkout.switch_files(&tree)?;
+        worktree.switch_files(&tree)?;
         worktree.checkout.git().run(&[&"reset", &"--quiet"])?;
         drop(folder);
         disk::save(&self.taken_over_file(), &self.after_act(place, &place.start, None)?)?;
@@ -83,7 +83,7 @@ impl Workspace {
             drop(queue_folder);
             wait_for_next_second();
             // The files go first: with the branch ahead of them, the next commit would undo the other tasks' work.
-            own.checkout.switch_files(&merged)?;
+            own.switch_files(&merged)?;
             own.point_at(&merged)?;
         }
         let news = folder.trees.changes(verified, &folder.snapshot()?)?;
@@ -152,6 +152,6 @@ impl Worktree {
         folder.snapshot()?;
         self.point_at(commit)?;
         disk::remove(&self.checkout.git_dir.join("index.lock"))?;
-        self.checkout.switch_files(commit)
+        self.switch_files(commit)
     }
 }

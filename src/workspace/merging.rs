@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 use super::git::{self, Git};
+use super::hidden::unhide;
 use super::repository::{Repository, SNAPSHOT_SUBJECTS};
 use super::trees::{Change, Entry, Trees};
 use super::worktree::Worktree;
@@ -170,6 +171,7 @@ impl Merge {
         let commit = self.commit_for(&head, &files_after, with_acts_changes(&head)?)?;
         self.refuse_to_track_ignored(&head, &commit)?;
         let touched = &self.differing(&head, &commit)? | &self.differing(&files_before, &files_after)?;
+        self.refuse_to_touch_hidden(&touched)?;
         let mut only_staged = touched.clone();
         for copy in [&*head, known, &files_before] {
             only_staged = &only_staged & &self.differing(&staged, copy)?;
@@ -267,6 +269,23 @@ impl Merge {
         let advice =
             format!("To have them tracked, `git add --force` them. They are in the history of {} already", self.branch);
         ensure!(private.is_empty(), refusal("ignored_file", "it would commit these ignored files", &private, &advice));
+        Ok(())
+    }
+
+    /// git would not write such a file either.
+    fn refuse_to_touch_hidden(&self, touched: &Paths) -> Result<()> {
+        let mut overlooked = self.theirs.overlooked()?;
+        overlooked.retain(|path| touched.contains(path) && self.theirs.root.join(path).exists());
+        if overlooked.is_empty() {
+            return Ok(());
+        }
+        let git = self.theirs.with_index_copy(&self.trees.dir.join("unhidden"))?;
+        unhide(&git, &overlooked)?;
+        git.ask(&[&"update-index", &"-q", &"--refresh"], &[])?;
+        let edited = git.paths(&[&"diff-files", &"-z", &"--name-only"])?.into_iter();
+        let edited: Paths = edited.filter(|path| overlooked.contains(path)).collect();
+        let advice = "Undo `git update-index --skip-worktree` or `--assume-unchanged` for them, and merge again";
+        ensure!(edited.is_empty(), refusal("hidden_edits", "you have edits that git overlooks in", &edited, advice));
         Ok(())
     }
 

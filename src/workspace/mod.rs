@@ -179,9 +179,9 @@ impl Workspace {
         let (sealed, withheld) = self.commit(&worktree, &folder, message)?;
         ensure!(
             withheld.is_empty(),
-            "the branch lacks the changes to {}, which cannot be told apart from your edits there that git is set to \
-             overlook; `loopgate diff` shows them",
-            withheld.join(", ")
+            "the branch lacks the changes to {}, because edits that you hide from git would come with them; \
+             `loopgate diff` shows them",
+            withheld.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
         );
         Ok(sealed)
     }
@@ -217,7 +217,7 @@ impl Workspace {
         disk::remove(&self.dir)
     }
 
-    fn commit(&self, worktree: &Worktree, folder: &Folder, message: &str) -> Result<(Sealed, Vec<String>)> {
+    fn commit(&self, worktree: &Worktree, folder: &Folder, message: &str) -> Result<(Sealed, Vec<PathBuf>)> {
         let files = folder.trees.files(&folder.snapshot()?)?.into_iter().map(|(path, _)| path).collect();
         // What `copy` brought stays out, even if an act has dropped the rule that ignores it.
         worktree.seal(&files, &(&self.acted()? - &self.read_paths(COPIED)?), message)

@@ -88,7 +88,7 @@ impl Repository {
             let changing = git.paths(&[&"diff-index", &"--cached", &"--name-only", &"-z", &to])?;
             let changing: BTreeSet<_> = changing.into_iter().collect();
             overlooked.retain(|path| changing.contains(path));
-            git.update_index(&["--no-skip-worktree"], overlooked)?;
+            super::hidden::unhide(&git, &overlooked)?;
         }
         git.run(&[&"read-tree", &"--reset", &"-u", &to]).map(drop)
     }

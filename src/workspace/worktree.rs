@@ -11,6 +11,7 @@ use super::disk;
 use super::folder::Folder;
 use super::git::Git;
 use super::globs::Globs;
+use super::hidden::{Hidden, hide, unhide};
 use super::repository::Repository;
 use crate::domain::files::Sealed;
 
@@ -130,7 +131,7 @@ impl Worktree {
         files: &HashSet<PathBuf>,
         acted: &BTreeSet<PathBuf>,
         message: &str,
-    ) -> Result<(Sealed, Vec<String>)> {
+    ) -> Result<(Sealed, Vec<PathBuf>)> {
         let (git, branch) = (self.checkout.git(), format!("refs/heads/{}", self.branch));
         // No hook is running, so a lock was left by one that was killed, or by us.
         for lock in ["index.lock", "HEAD.lock"] {
@@ -139,22 +140,28 @@ impl Worktree {
         // An act may have switched branches, or staged the user's untracked files.
         git.run(&[&"symbolic-ref", &"HEAD", &branch])?;
         git.run(&[&"reset", &"--quiet"])?;
+        let hidden = self.hidden_edits()?;
+        let mut withheld = Vec::new();
         let overlooked = self.checkout.overlooked()?;
-        git.update_index(&["--no-skip-worktree"], overlooked.iter().filter(|path| acted.contains(*path)))?;
-        let with_hidden_edits = self.with_hidden_edits()?;
-        git.update_index(&["--skip-worktree"], &with_hidden_edits)?;
+        unhide(&git, &overlooked.into_iter().filter(|path| acted.contains(path)).collect::<Vec<_>>())?;
+        for file in hidden.iter().filter(|file| file.exists()) {
+            hide(&git, &self.checkout.tracked(&file.path)?)?;
+            withheld.extend((!file.stage(&git, acted.contains(&file.path))?).then(|| file.path.clone()));
+        }
         git.run(&[&"add", &"--update"])?;
-        let withheld = self.stage_without_hidden_edits(&git, &with_hidden_edits)?;
 
         let untracked = git.paths(&[&"ls-files", &"-z", &"--others", &"--exclude-standard"])?;
         let (untracked, others): (Vec<_>, Vec<_>) = untracked.into_iter().partition(|path| files.contains(path));
-        let (new, mut left_out): (Vec<_>, Vec<_>) = untracked.into_iter().partition(|path| acted.contains(path));
+        let (mut new, mut left_out): (Vec<_>, Vec<_>) = untracked.into_iter().partition(|path| acted.contains(path));
+        new.retain(|path| !withheld.contains(path));
+        withheld.extend(new.extract_if(.., |path| hidden.iter().any(|file| file.is_copied_to(path))));
         git.update_index(&["--add", "--replace"], new)?;
         let mut nested = submodules(&git)?;
         nested.extend(others.into_iter().filter(|path| super::folder::is_repository(path)));
         // A commit cannot hold what is inside another repository.
         left_out.extend(acted.iter().filter(|path| nested.iter().any(|dir| path.starts_with(dir))).cloned());
 
+        let message = if withheld.is_empty() { message } else { "Keep the part of the work that can be committed" };
         let commit = self.checkout.commit(&git.line(&[&"write-tree"])?, message)?;
         git.run(&[&"update-ref", &branch, &commit])?;
         let left_out = left_out.iter().map(|path| path.display().to_string()).collect();
@@ -176,6 +183,9 @@ impl Worktree {
             let mut changed = git.paths(&[&"diff", &"-z", &"--name-only", &"HEAD"])?;
             let untracked = git.paths(&[&"ls-files", &"-z", &"--others", &"--exclude-standard"])?;
             changed.extend(untracked.into_iter().filter(|path| acted.contains(path)));
+            for file in self.hidden_edits()?.into_iter().filter(Hidden::exists) {
+                changed.extend(file.cleaned()?.is_none().then_some(file.path));
+            }
             if !changed.is_empty() {
                 return Ok(true);
             }

@@ -7,6 +7,7 @@ mod checks;
 mod cli;
 mod faults;
 mod git_settings;
+mod hidden_edits;
 mod keeping;
 mod learning;
 mod limits;

@@ -8,7 +8,7 @@ use crate::support::{Home, until};
 const ALL: &str = "git rev-parse HEAD; git ls-files --stage; ls .git | grep -v ORIG; find . -name .git -prune -o -type f -print | sort | xargs cksum";
 
 /// A repository with three files of nine lines, in which `script` has then been run.
-fn project(script: &str) -> Home {
+pub fn project(script: &str) -> Home {
     let home = Home::new();
     home.sh("for file in a b c; do seq 9 > $file; done; echo local > .gitignore");
     home.commit_all();
@@ -17,14 +17,14 @@ fn project(script: &str) -> Home {
 }
 
 /// `edit FILE LINE TEXT` adds text to a line.
-const EDIT: &str = r#"edit() { sed "$2s/\$/ $3/" "$1" > "$1.new"; mv "$1.new" "$1"; }"#;
+pub const EDIT: &str = r#"edit() { sed "$2s/\$/ $3/" "$1" > "$1.new"; mv "$1.new" "$1"; }"#;
 
 fn change(home: &Home, script: &str) {
     home.sh(&format!("{EDIT}; {script}"));
 }
 
 /// The run `r`, which has succeeded in a worktree.
-fn work(home: &Home, act: &str) {
+pub fn work(home: &Home, act: &str) {
     let act = format!("{EDIT}; {act}");
     said(
         home,
@@ -34,7 +34,7 @@ fn work(home: &Home, act: &str) {
 }
 
 #[track_caller]
-fn said(home: &Home, args: &[&str], code: i32) -> String {
+pub fn said(home: &Home, args: &[&str], code: i32) -> String {
     let output = home.cli(args);
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert_eq!(output.status.code(), Some(code), "{said}");
@@ -105,34 +105,6 @@ fn what_was_copied_or_restored_is_not_merged() {
 }
 
 #[test]
-fn edits_that_are_hidden_from_git_reach_no_commit() {
-    let hide = "git update-index --skip-worktree a b; git update-index --assume-unchanged c; for file in a b c; do edit $file 9 password; done";
-    let leaks = "git cat-file --batch-all-objects --batch | grep -ac password || true";
-
-    let home = project(hide);
-    work(&home, "grep password a && edit a 1 task && edit c 1 task && chmod +x c && rm b");
-    assert_eq!(home.sh("git grep ' ' loopgate/r"), "loopgate/r:a:1 task\nloopgate/r:c:1 task");
-    assert_eq!(home.sh("git ls-tree --format='%(objectmode) %(path)' loopgate/r a b c"), "100644 a\n100755 c");
-    assert_eq!(home.sh(leaks), "0");
-
-    let home = project(hide);
-    let act = format!("{EDIT}; edit a 9 task; edit b 1 task");
-    let failure = said(&home, &["run", "--id", "r", "--worktree", "--act", &act, "--verify", "grep task a"], 1);
-    assert!(failure.contains("the branch lacks the changes to a, which"), "{failure}");
-    assert!(said(&home, &["diff", "r"], 0).contains("+9 password task"));
-    said(&home, &["rm", "r"], 0);
-    assert_eq!(home.sh("git grep ' ' loopgate/r"), "loopgate/r:b:1 task");
-    assert_eq!(home.sh(leaks), "0");
-
-    let home = project(hide);
-    home.write("../TODO.md", "- [ ] edit a 1 first\n- [ ] edit a 4 second\n");
-    let act = format!(r#"{EDIT}; eval "$(sed -n 3p)""#);
-    said(&home, &["queue", "run", "../TODO.md", "--concurrency", "2", "--act", &act, "--verify", "true"], 0);
-    assert_eq!(home.sh("git grep -h ' ' $(git branch --format='%(refname)' --list 'loopgate/*')"), "1 first\n4 second");
-    assert_eq!(home.sh(leaks), "0");
-}
-
-#[test]
 fn a_merge_that_would_lose_anything_changes_nothing_and_names_the_files() {
     for (since, named) in [
         ("edit a 1 later", "\n  a\n"),
@@ -143,7 +115,7 @@ fn a_merge_that_would_lose_anything_changes_nothing_and_names_the_files() {
         ("echo d >> .git/info/exclude; mkdir d; echo precious > d/local", "\n  d\n"),
         ("echo e >> .git/info/exclude; echo precious > e", "\n  e\n"),
         ("edit a 9 staged; git add a; edit a 9 again", "staged version of:\n  a\n"),
-        ("git update-index --assume-unchanged a; edit a 9 hidden", "'a'"),
+        ("git update-index --assume-unchanged a; edit a 9 hidden", "git overlooks in:\n  a\n"),
         ("git rm -q --cached key; echo key >> .git/info/exclude", "ignored files:\n  key\n"),
         ("git commit -qa --amend -m amended", "git cherry-pick"),
         ("git checkout -qf -b other HEAD~", "git cherry-pick"),
