@@ -41,6 +41,10 @@ impl Workspace {
 
     /// Makes the second worktree hold one of this one's checkpoints.
     pub fn update_mirror(&self, place: &Place, run_id: &str, checkpoint: &str) -> Result<Readiness> {
+        let old = self.mirror(place);
+        if old.place()?.is_some_and(|its_place| !its_place.dir.is_dir()) {
+            old.remove(None)?;
+        }
         let (mirror, its_place) = self.open_mirror(place, run_id)?;
         let readiness = match disk::load::<String>(&mirror.built_file())? {
             Some(built) if built == checkpoint => return Ok(Readiness::Built),

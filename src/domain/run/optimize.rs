@@ -17,6 +17,9 @@ use crate::domain::spec::Hook;
 use crate::domain::text;
 use crate::domain::time::Time;
 
+/// A benchmark may fail now and then. If it keeps failing on the best state, no step can be kept.
+const RETRIES_ON_BEST: u32 = 2;
+
 /// The measuring of the step in flight, or of the baseline.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,6 +29,8 @@ pub struct TrialWork {
     /// It is built, and has yet to be marked so.
     just_built: bool,
     comparison: Comparison,
+    /// How often `measure` has failed on the best state.
+    best_failures: u32,
     pub verdict: Option<Trial>,
     /// The files and the branch are at the best state.
     settled: bool,
@@ -85,7 +90,10 @@ impl Run {
         if self.state.verified.is_some() {
             return self.moved_to(Stage::Passed);
         }
-        self.work_mut().check_for(Purpose::Again);
+        let work = self.work_mut();
+        work.check_for(Purpose::Again);
+        // The best state had its review when it was kept.
+        work.reviewed = true;
         None
     }
 
@@ -171,8 +179,13 @@ impl Run {
                 self.end_as(Ending::failed(format!("the baseline could not be measured: {why}")), now)
             }
             (Err(why), Side::Candidate) => drop(self.judged(Trial::unmeasured(format!("measure failed: {why}")))),
+            (Err(_), Side::Best) if trial.best_failures < RETRIES_ON_BEST => self.trial_mut().best_failures += 1,
             (Err(why), Side::Best) => {
-                drop(self.judged(Trial::unmeasured(format!("measure failed on the best state: {why}"))))
+                self.work_mut().trial = None;
+                self.end_as(
+                    Ending::failed(format!("measure fails on the best state, in the second worktree: {why}")),
+                    now,
+                )
             }
         }
     }
@@ -210,6 +223,7 @@ impl Run {
                 (true, true) => self.moved_to(Stage::Measure),
                 (true, false) => self.judged(Trial::unmeasured("it changed no file")),
                 (false, _) if work.verdict.is_none() => self.judged(Trial::unmeasured("the action was not approved")),
+                (false, _) if work.reviewed => self.judged(Trial::unmeasured("the review did not approve")),
                 (false, _) => self.judged(Trial::unmeasured("the check did not pass")),
             });
         };

@@ -171,6 +171,28 @@ fn a_step_that_cannot_be_committed_fails_the_run() {
 }
 
 #[test]
+fn a_measure_that_keeps_failing_on_the_best_state_fails_the_run_and_resume_cuts_a_lost_worktree_again() {
+    let home = project();
+    let (server, mut spec) = (home.serve(), spec(&home, "r", &["echo 80 > program"]));
+    let lose_once = format!(r#"mkdir {} && rm -r "$PWD" && exit 1"#, home.path("lost").display());
+    spec["optimize"]["measure"] = json!(format!("case $PWD in *-best/*) {lose_once};; esac; sh bench.sh"));
+    let run = server.run(spec);
+    assert_has(&run, json!({"status": "failed", "iterations": 0}));
+    assert!(run["reason"].as_str().unwrap().starts_with("measure fails on the best state"), "{run}");
+    server.post("/runs/r/resume", json!({})).expect(200);
+    assert_has(&server.rest("r"), json!({"status": "succeeded", "best_score": 80}));
+}
+
+#[test]
+fn a_review_judges_steps_and_not_the_best_state_again() {
+    let home = project();
+    let (server, mut spec) = (home.serve(), spec(&home, "r", &["echo 80 > program", "echo 70 > program"]));
+    spec["review"] = json!(format!("mkdir {}", home.path("reviewed").display()));
+    assert_has(&server.run(spec), json!({"status": "succeeded", "best_score": 80}));
+    assert_eq!(server.items("/runs/r/scores")[2]["reason"], "the review did not approve");
+}
+
+#[test]
 fn two_servers_never_measure_at_once() {
     let homes = [project(), project()];
     let trace = homes[0].path("trace");
