@@ -94,22 +94,23 @@ impl<'a> Hidden<'a> {
     pub fn cleaned(&self) -> Result<Option<Vec<u8>>> {
         let content = self.worktree.read_plain(&self.path).unwrap_or_default();
         // A line that an act has moved merges cleanly, and stays.
-        Ok(self.carry(&content, &self.edited, &self.tracked)?.filter(|cleaned| !self.shows_in(&lines(cleaned))))
+        let has_lost = |cleaned: &[u8], line| {
+            let count = |text| lines(text).filter(|other| *other == line).count();
+            count(cleaned) <= count(&content).saturating_sub(count(&self.edited))
+        };
+        let cleaned = self.carry(&content, &self.edited, &self.tracked)?;
+        Ok(cleaned.filter(|cleaned| self.hidden_lines().all(|line| has_lost(cleaned, line))))
     }
 
     /// Stages [`Hidden::cleaned`], and says whether there was such a thing.
     pub fn stage(&self, git: &Git, acted_on: bool) -> Result<bool> {
-        if !acted_on && self.worktree.read_plain(&self.path).as_ref() == Some(&self.edited) {
-            git.run(&[
-                &"--literal-pathspecs",
-                &"reset",
-                &"--quiet",
-                &"--no-refresh",
-                &self.worktree.base,
-                &"--",
-                &self.path,
-            ])?;
-            return hide(git, std::slice::from_ref(&self.path)).map(|()| true);
+        if !acted_on {
+            // An earlier commit may have a change that has been reverted since.
+            if self.worktree.read_plain(&self.path).as_ref() == Some(&self.edited) {
+                let base = &self.worktree.base;
+                git.run(&[&"--literal-pathspecs", &"reset", &"--quiet", &"--no-refresh", base, &"--", &self.path])?;
+            }
+            return hide(git, &self.worktree.checkout.tracked(&self.path)?).map(|()| true);
         }
         let Some(content) = self.cleaned()? else { return Ok(false) };
         let blob = git::line(&git.feed(&[&"hash-object", &"-w", &"--stdin", &"--path", &self.path], &content)?);
@@ -119,15 +120,17 @@ impl<'a> Hidden<'a> {
         hide(git, std::slice::from_ref(&self.path)).map(|()| true)
     }
 
-    /// Whether another file, such as `config.bak`, has most of this one's lines and a hidden one among them.
+    /// Whether another file, such as `config.bak`, shares most of its lines with this one, and a hidden one among them.
     pub fn is_copied_to(&self, other: &Path) -> bool {
         let Some(content) = self.worktree.read_plain(other) else { return false };
-        let (theirs, ours) = (lines(&content), lines(&self.edited));
-        self.shows_in(&theirs) && 2 * ours.intersection(&theirs).count() >= ours.len()
+        let (theirs, ours): (HashSet<_>, HashSet<_>) = (lines(&content).collect(), lines(&self.edited).collect());
+        2 * ours.intersection(&theirs).count() > ours.len().max(theirs.len())
+            && self.hidden_lines().any(|line| theirs.contains(line))
     }
 
-    fn shows_in(&self, others: &HashSet<&[u8]>) -> bool {
-        lines(&self.edited).difference(&lines(&self.tracked)).any(|line| others.contains(line))
+    fn hidden_lines(&self) -> impl Iterator<Item = &[u8]> {
+        let tracked: HashSet<_> = lines(&self.tracked).collect();
+        lines(&self.edited).filter(move |line| !tracked.contains(line))
     }
 
     /// `content` with the change that leads from `from` to `to`. There is none after a conflict, or for a binary file.
@@ -154,6 +157,7 @@ pub(super) fn unhide(git: &Git, paths: &[PathBuf]) -> Result<()> {
     git.update_index(&["--no-assume-unchanged"], paths)
 }
 
-fn lines(text: &[u8]) -> HashSet<&[u8]> {
-    text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).collect()
+/// Those that say something, unlike a lone `}`.
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.iter().all(u8::is_ascii_punctuation))
 }

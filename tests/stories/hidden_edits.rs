@@ -30,6 +30,14 @@ fn only_the_acts_changes_are_committed() {
 }
 
 #[test]
+fn a_line_that_only_looks_like_a_hidden_one_is_committed_and_verifys_changes_are_not() {
+    let home = project("git update-index --skip-worktree a b; edit a 1 local; edit b 9 local");
+    let act = "echo 1 local >> a; (echo 1 local; seq 20 40) > new";
+    said(&home, &["run", "--id", "r", "--worktree", "--act", act, "--verify", "echo more >> b; test -e new"], 0);
+    assert_eq!(home.sh("git grep -n local loopgate/r -- a b new"), "loopgate/r:a:10:1 local\nloopgate/r:new:1:1 local");
+}
+
+#[test]
 fn an_acts_own_commit_leaves_them_out_even_in_a_sparse_checkout() {
     let home = project("git sparse-checkout set inside; git update-index --assume-unchanged a; edit a 9 password");
     work(&home, "edit a 1 task; edit b 1 task; git -c user.name=a -c user.email=a@example.com commit -qam work");
