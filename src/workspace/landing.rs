@@ -6,12 +6,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::folder::{Folder, wait_for_next_second};
 use super::repository::{Repository, SNAPSHOT_SUBJECTS};
 use super::worktree::Worktree;
-use super::{Layout, Workspace, disk};
+use super::{Layout, Workspace, disk, git};
 use crate::domain::files::Place;
 use crate::domain::run::Landing;
 use crate::domain::spec::Spec;
@@ -30,7 +30,7 @@ impl Workspace {
     /// Prepares a task's workspace from the queue's latest result, which is made on first use.
     pub fn prepare_from(&self, result: &Workspace, queue: &str, run_id: &str) -> Result<(Place, Vec<String>)> {
         let (source, mut warnings) = result.prepare(queue)?;
-        let (worktree, folder) = result.open_worktree()?;
+        let (worktree, folder) = result.open_result()?;
         worktree.move_to(&worktree.catch_up(self.workdir()?)?, &folder)?;
         let spec = Arc::new(Spec { workdir: Some(source.dir), ..Spec::clone(&self.spec) });
         let (place, more) = Workspace { spec, ..self.clone() }.prepare(run_id)?;
@@ -64,9 +64,8 @@ impl Workspace {
     /// Moves the queue's branch to this task's sealed result, whose files passed as the checkpoint `verified`.
     pub fn land(&self, result: &Workspace, place: &Place, verified: &str) -> Result<Landing> {
         let (own, folder) = self.open_worktree()?;
-        // They differ if a crash came between a merge and its record.
-        if folder.snapshot()? == verified {
-            let (queue, queue_folder) = result.open_worktree()?;
+        if self.is_as_verified(&folder, verified)? {
+            let (queue, queue_folder) = result.open_result()?;
             let (commit, tip) = (own.tip()?, queue.tip()?);
             if own.checkout.holds(&tip, &commit)? {
                 return queue.move_to(&tip, &queue_folder).map(|()| Landing::Landed);
@@ -92,6 +91,22 @@ impl Workspace {
         Ok(Landing::Merged(Place { start: folder.trees.with(Some(&place.start), &news)?, ..place.clone() }))
     }
 
+    /// A crash between a merge and its record makes the files differ once. A process that writes there does so for ever.
+    fn is_as_verified(&self, folder: &Folder, verified: &str) -> Result<bool> {
+        const MOST_IN_A_ROW: u32 = 3;
+
+        let (changes, record) = (folder.trees.changes(verified, &folder.snapshot()?)?, self.dir.join("unsettled.json"));
+        let earlier = disk::load(&record)?.unwrap_or(0);
+        disk::remove(&record)?;
+        let Some(change) = changes.first() else { return Ok(true) };
+        ensure!(
+            earlier < MOST_IN_A_ROW,
+            "{} keeps changing after verify has passed; stop what writes it, or list it in a .gitignore",
+            change.path.display()
+        );
+        disk::save(&record, &(earlier + 1)).map(|()| false)
+    }
+
     /// Removes the worktree, and its branch if another has its work. The checkpoints stay. Gives the branch's name.
     pub fn retire(&self) -> Result<String> {
         // It opens no folder, since an earlier try may have removed that.
@@ -107,6 +122,23 @@ impl Workspace {
             worktree.remove_if_held_by(|branch| !branch.starts_with("refs/heads/loopgate"))?;
         }
         disk::remove(&self.dir)
+    }
+
+    /// A queue's checkout, back on its branch if a person has taken it off to look at the branch elsewhere.
+    fn open_result(&self) -> Result<(Worktree, Folder)> {
+        let lost = "the queue's checkout cannot be opened; if it is lost, merge the branch and remove the queue";
+        let (worktree, folder) = self.open_worktree().context(lost)?;
+        let (git, branch) = (worktree.checkout.git(), format!("refs/heads/{}", worktree.branch));
+        if git.ask(&[&"symbolic-ref", &"--quiet", &"HEAD"], &[])?.is_none_or(|head| git::line(&head) != branch) {
+            let elsewhere = git.line(&[&"for-each-ref", &"--format=%(worktreepath)", &branch])?;
+            ensure!(
+                elsewhere.is_empty(),
+                "the queue cannot move {} while it is checked out in {elsewhere}; switch to another branch there",
+                worktree.branch
+            );
+            git.run(&[&"symbolic-ref", &"HEAD", &branch])?;
+        }
+        Ok((worktree, folder))
     }
 
     fn open_worktree(&self) -> Result<(Worktree, Folder)> {

@@ -32,6 +32,7 @@ impl Workspace {
             None => {
                 let layout = self.lay_out(lock.clone(), run_id)?;
                 disk::save(&self.layout_file(), &layout)?;
+                layout.worktree.iter().try_for_each(Worktree::mark_as_cut)?;
                 layout
             }
         };

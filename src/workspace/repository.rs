@@ -113,7 +113,7 @@ impl Repository {
         let pair = format!("{ours} {theirs}\n");
         let output = (self.git())
             .feed(&[&"merge-tree", &"--stdin", &"--name-only", &"--no-messages"], pair.as_bytes())
-            .context("merging needs git 2.39 or later")?;
+            .context("git could not merge, which it can from version 2.39")?;
         let mut fields = git::fields(&output);
         let (status, tree) = fields.next().zip(fields.next()).context("git merge-tree printed nothing")?;
         Ok((git::line(tree), (status != b"1").then(|| fields.map(git::path).collect())))

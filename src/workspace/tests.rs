@@ -181,6 +181,7 @@ fn a_worktree_starts_from_the_users_files_and_leaves_them_alone() {
     assert_eq!(workspace.checkpoint().unwrap(), place.start);
 
     fs::remove_file(workspace.layout_file()).unwrap();
+    disk::save(&place.dir.with_file_name(".loopgate/branch"), &place.branch).unwrap();
     assert_eq!(&workspace.prepare("a..b.lock").unwrap().0, place, "as after a crash");
 
     project.act("echo 3 | tee staged new; git add -A; git checkout -qb elsewhere", None);
@@ -256,6 +257,18 @@ fn a_key_that_is_given_out_again_starts_afresh_and_loses_nothing() {
     project.act("echo precious > a", None);
     let (place, _) = project.workspace.prepare("other").unwrap();
     assert_eq!(sh(&place.dir, "git branch --show-current; cat a ../../*.forgotten-*/*/a"), "loopgate/other\nprecious");
+}
+
+#[test]
+fn files_that_never_settle_end_a_landing() {
+    let project = Project::in_git("touch a; commit", json!({"worktree": true}));
+    let (task, verified) = (&project.workspace, &project.place.start);
+    let land = || {
+        project.hook("echo more >> server.log");
+        task.land(task, &project.place, verified)
+    };
+    (0..3).for_each(|_| assert!(matches!(land(), Ok(crate::domain::run::Landing::Merged(_)))));
+    assert!(land().unwrap_err().to_string().starts_with("server.log keeps changing"));
 }
 
 #[test]

@@ -4,19 +4,21 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::disk;
 use super::folder::Folder;
 use super::git::Git;
 use super::globs::Globs;
-use super::hidden::{Hidden, hide, unhide};
+use super::hidden::{hide, unhide};
 use super::repository::Repository;
 use crate::domain::files::Sealed;
 
 /// The folder, beside a worktree, of what belongs to it without being part of the project.
 const SUPPORT: &str = ".loopgate";
+/// Names the branch of a worktree that is still being cut.
+const PLANNED: &str = "branch";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Worktree {
@@ -35,7 +37,12 @@ impl Worktree {
     /// starts again, on the same branch.
     pub fn cut(home: &Path, source: &Folder, origin: Option<&Repository>, run_id: &str) -> Result<Worktree> {
         let (support, root) = (home.join(SUPPORT), home.join(source.root.file_name().unwrap_or("work".as_ref())));
-        let (standalone, planned) = (origin.is_none(), support.join("branch"));
+        let (standalone, planned) = (origin.is_none(), support.join(PLANNED));
+        ensure!(
+            planned.exists() || !root.exists(),
+            "the checkpoints of the worktree {} are gone; its branch keeps its work, and a queue must be removed to start again",
+            root.display()
+        );
         fs::create_dir_all(&support).with_context(|| format!("cannot make {}", support.display()))?;
         let origin = match origin {
             Some(origin) => origin.clone(),
@@ -85,6 +92,11 @@ impl Worktree {
         let overlooked: Vec<_> = origin.overlooked()?.into_iter().filter(|path| tracked.contains(path)).collect();
         worktree.note_hidden_edits(&overlooked)?;
         git.update_index(&["--skip-worktree"], overlooked).map(|()| worktree)
+    }
+
+    /// From now on it holds work, and is never cut again.
+    pub fn mark_as_cut(&self) -> Result<()> {
+        disk::remove(&self.support().join(PLANNED))
     }
 
     pub fn support(&self) -> PathBuf {
@@ -137,7 +149,10 @@ impl Worktree {
         for lock in ["index.lock", "HEAD.lock"] {
             disk::remove(&self.checkout.git_dir.join(lock))?;
         }
-        // An act may have switched branches, or staged the user's untracked files.
+        // An act may have deleted the branch, switched to another, or staged the user's untracked files.
+        if self.checkout.commit_of(&branch)?.is_none() {
+            git.run(&[&"update-ref", &branch, &self.base])?;
+        }
         git.run(&[&"symbolic-ref", &"HEAD", &branch])?;
         git.run(&[&"reset", &"--quiet"])?;
         let hidden = self.hidden_edits()?;
@@ -183,7 +198,7 @@ impl Worktree {
             let mut changed = git.paths(&[&"diff", &"-z", &"--name-only", &"HEAD"])?;
             let untracked = git.paths(&[&"ls-files", &"-z", &"--others", &"--exclude-standard"])?;
             changed.extend(untracked.into_iter().filter(|path| acted.contains(path)));
-            for file in self.hidden_edits()?.into_iter().filter(Hidden::exists) {
+            for file in self.hidden_edits()?.into_iter().filter(|file| file.exists() && acted.contains(&file.path)) {
                 changed.extend(file.cleaned()?.is_none().then_some(file.path));
             }
             if !changed.is_empty() {

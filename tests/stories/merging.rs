@@ -134,6 +134,14 @@ fn a_merge_that_would_lose_anything_changes_nothing_and_names_the_files() {
 }
 
 #[test]
+fn a_branch_that_an_act_has_deleted_is_made_again() {
+    let home = project("true");
+    work(&home, "edit a 1 task; git checkout -qb mine; git branch -D loopgate/r");
+    said(&home, &["merge", "r"], 0);
+    assert_eq!(edits(&home), "a:1 task");
+}
+
+#[test]
 fn on_another_branch_the_commits_below_the_result_come_too() {
     let home = project("git checkout -qb feature; edit c 1 feature; git commit -qam feature");
     work(&home, "edit a 1 task");

@@ -77,6 +77,40 @@ fn a_conflict_earns_one_more_attempt_and_then_parks_the_task() {
 }
 
 #[test]
+fn a_checkout_that_a_person_has_detached_goes_back_on_its_branch_once_that_is_free() {
+    let home = repository(&[]);
+    let server = home.serve();
+    let queue = Queue::put(&server, json!({"spec": spec(&home, "true"), "concurrency": 2, "max_attempts": 1}));
+    queue.add(json!([{"id": "a", "summary": "touch a"}])).rest();
+    home.sh(&format!(
+        "git -C {}/worktrees/queue-*/* checkout -q --detach; git checkout -q loopgate/q",
+        home.data().display()
+    ));
+    queue.add(json!([{"id": "early", "summary": "touch early"}])).rest();
+    assert!(queue.run_of("early")["reason"].as_str().unwrap().contains("while it is checked out in"));
+
+    home.sh("git checkout -q main");
+    let tasks = ["b", "c"].map(|id| json!({"id": id, "summary": format!("{}; touch {id}", together(&home, 2))}));
+    assert_has(&queue.add(json!(tasks)).rest()["counts"], json!({"done": 3}));
+    assert_eq!(home.sh("git ls-tree --name-only loopgate/q"), "a\nb\nc");
+}
+
+#[test]
+fn lost_checkpoints_never_reset_the_branch() {
+    let home = repository(&[]);
+    let server = home.serve();
+    let queue = Queue::put(&server, json!({"spec": spec(&home, "true"), "max_attempts": 1}));
+    queue.add(json!([{"id": "a", "summary": "touch a"}])).rest();
+    home.sh(&format!("rm -r {}/checkpoints/queue-*", home.data().display()));
+    assert_has(
+        &queue.add(json!([{"id": "b", "summary": "touch b"}])).rest()["counts"],
+        json!({"done": 1, "parked": 1}),
+    );
+    assert!(queue.run_of("b")["reason"].as_str().unwrap().contains("are gone; its branch keeps its work"));
+    assert_eq!(home.sh("git ls-tree --name-only loopgate/q"), "a");
+}
+
+#[test]
 fn a_test_weakened_in_one_attempt_is_still_tampering_in_the_next() {
     let home = repository(&[("tests/check.sh", "test -e fixed\n")]);
     let server = home.serve();
