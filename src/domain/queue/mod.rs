@@ -125,6 +125,9 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// A call of `discover` counts as lost when its process has not been heard from for this long.
+    pub const DISCOVERY_LEASE: std::time::Duration = std::time::Duration::from_secs(9);
+
     pub fn path(&self) -> String {
         format!("queues/{}", self.name)
     }
@@ -254,11 +257,18 @@ impl Queue {
 
     /// Whether the caller is to call `discover` now. No other process will meanwhile.
     pub fn begin_discovery(&mut self, now: Time) -> bool {
-        let hook = self.settings.discover.as_ref().filter(|_| !self.is_halted(now) && self.discovery_is_due(now));
-        let Some(hook) = hook else { return false };
-        self.state.next_discovery = now + hook.time_limit().max(self.settings.discover_every.0);
+        if self.settings.discover.is_none() || self.is_halted(now) || !self.discovery_is_due(now) {
+            return false;
+        }
         (self.state.is_discovering, self.state.has_worked) = (true, false);
+        self.renew_discovery(now);
         true
+    }
+
+    pub fn renew_discovery(&mut self, now: Time) {
+        if self.state.is_discovering {
+            self.state.next_discovery = now + Self::DISCOVERY_LEASE;
+        }
     }
 
     /// Gives the call's line in the ledger, if it cost something.

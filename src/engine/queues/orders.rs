@@ -9,7 +9,7 @@ use serde_json::json;
 use super::turn::Turn;
 use crate::domain::decision::{Answer, Choice, DecisionStatus};
 use crate::domain::input::Invalid;
-use crate::domain::queue::{Batch, QueuedTask, Settings, Task, TaskStatus};
+use crate::domain::queue::{Batch, Queue, QueuedTask, Settings, Task, TaskStatus};
 use crate::domain::refusal::Refusal;
 use crate::domain::run::Lane;
 use crate::domain::text;
@@ -30,7 +30,11 @@ pub(super) enum Order {
         batch: Batch,
         by: String,
     },
+    /// A call of `discover` is still in flight.
+    Discovering,
     Discovered {
+        /// The queue as it was when `discover` was called.
+        asker: Box<Queue>,
         found: Result<Batch, String>,
         usage: Usage,
     },
@@ -78,11 +82,15 @@ impl Turn<'_> {
                 self.add(batch, if batch.replace { IfKnown::Replace } else { IfKnown::Refuse }).await?;
                 self.tick_off(&batch.done, by).await?;
             }
-            Order::Discovered { found, usage } => {
-                if let Ok(batch) = found {
+            Order::Discovering => self.queue.renew_discovery(self.now),
+            Order::Discovered { asker, .. } if asker.key != self.queue.key => {}
+            Order::Discovered { asker, found, usage } => {
+                let found = Some(found).filter(|_| asker.settings.discover == self.queue.settings.discover);
+                if let Some(Ok(batch)) = found {
                     self.add(batch, IfKnown::Ignore).await?;
                 }
-                let line = self.queue.end_discovery(*usage, found.as_ref().err().cloned(), self.now);
+                let line =
+                    self.queue.end_discovery(*usage, found.and_then(|found| found.as_ref().err().cloned()), self.now);
                 self.lines.extend(line.map(|line| (line.serial, line)));
             }
             Order::Retry { task, by } => {

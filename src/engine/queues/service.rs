@@ -44,7 +44,17 @@ impl Engine {
     pub(super) fn discover(self: &Arc<Self>, queue: &Queue) {
         let (engine, queue) = (self.clone(), queue.clone());
         self.tasks.spawn(async move {
-            let Outcome { end, usage, .. } = engine.call_discover(&queue).await;
+            let renewing = async {
+                loop {
+                    tokio::time::sleep(Queue::DISCOVERY_LEASE / 3).await;
+                    // At worst the hook is called once more, and known tasks are ignored.
+                    _ = engine.take_turn(&queue.name, Order::Discovering).await;
+                }
+            };
+            let Outcome { end, usage, .. } = tokio::select! {
+                outcome = engine.call_discover(&queue) => outcome,
+                never = renewing => never,
+            };
             let found = match end {
                 CallEnd::Replied(reply) => input::from_value(json!({"tasks": reply.tasks, "source": "discover"}))
                     .and_then(|batch: Batch| batch.validate(&queue.settings.spec).map(|()| batch))
@@ -55,7 +65,8 @@ impl Engine {
                 CallEnd::Interrupted => Err("loopgate stopped while it ran".into()),
             };
             let found = found.map_err(|why| format!("discover failed: {}", text::one_line(&why, 1000)));
-            if let Err(error) = engine.take_turn(&queue.name, Order::Discovered { found, usage }).await {
+            let order = Order::Discovered { asker: Box::new(queue.clone()), found, usage };
+            if let Err(error) = engine.take_turn(&queue.name, order).await {
                 tracing::warn!(queue = queue.name, "cannot add the tasks that were discovered: {error}");
             }
         });
