@@ -15,7 +15,7 @@ use crate::engine::RunView;
 async fn steer(global: &Global, id: &str, route: &str, body: Value) -> anyhow::Result<ExitCode> {
     let run: RunView = global.client().await?.post(&format!("/runs/{id}/{route}"), &body).await?;
     term::out(summary::headline(&run));
-    if run.requested.is_some() {
+    if run.requested.is_some() && run.pending.is_none() {
         say!("It stops once the approved action in flight is done; `cancel --force` does not wait for that.");
     }
     Ok(ExitCode::SUCCESS)

@@ -110,7 +110,7 @@ impl Run {
                 None => self.go_to(Stage::Verify),
             },
             Stage::Verify | Stage::Recheck => return self.call(Phase::Verify, Callee::Verify, now),
-            Stage::Poll => return Some(Next::Sleep(self.poll_delay().unwrap_or_default())),
+            Stage::Poll => return Some(Next::Sleep(self.poll_delay(now).unwrap_or_default())),
             Stage::Audit => return Some(Next::Files(FilesTask::Audit)),
             Stage::ConfirmTamper | Stage::ConfirmReview | Stage::ConfirmFinish => {
                 return Some(Next::Files(FilesTask::Checkpoint));
@@ -189,8 +189,14 @@ impl Run {
     pub(super) fn seal(&self, status: Status) -> Next {
         let title = self.spec.goal.as_deref().and_then(|goal| goal.trim().split("\n\n").next());
         let subject = text::one_line(title.unwrap_or("Make the check pass"), 68);
-        let verdict = if status == Status::Succeeded { "The check passed" } else { "The check did not pass" };
-        Next::Files(FilesTask::Seal { message: format!("{subject}\n\n{verdict} in loopgate run {}.", self.id()) })
+        let verdict = if status == Status::Succeeded { self.good_news() } else { "check did not pass" };
+        Next::Files(FilesTask::Seal { message: format!("{subject}\n\nThe {verdict} in loopgate run {}.", self.id()) })
+    }
+
+    /// A run of episodes can succeed on a score alone.
+    fn good_news(&self) -> &'static str {
+        let passed = self.spec.reflexion.is_none() || self.state.last_step.as_ref().is_some_and(|step| step.goal_met);
+        if passed { "check passed" } else { "score reached its target without a pass" }
     }
 
     pub(super) fn leave_setup(&mut self, now: Time) {
@@ -302,7 +308,13 @@ impl Run {
             context["commit"] = json!(sealed.commit);
             context["left_out"] = json!(sealed.left_out);
         }
-        self.ask(DecisionKind::Finish, action, "the check passed; finish needs approval".into(), context, now);
+        self.ask(
+            DecisionKind::Finish,
+            action,
+            format!("the {}; finish needs approval", self.good_news()),
+            context,
+            now,
+        );
         None
     }
 

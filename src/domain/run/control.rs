@@ -82,8 +82,10 @@ impl Run {
 
     /// Pauses or cancels: at once, or by asking the owner if the run has one.
     pub fn request_halt(&mut self, intent: Intent, by: &str, now: Time) -> Result<(), Refusal> {
+        // An expiry would set the run going again, with nobody there.
+        let outlasts_decision = intent == Intent::Pause && self.pending().is_some_and(|it| it.expires_at.is_some());
         let already = match intent {
-            Intent::Pause => self.state.status == Status::Paused,
+            Intent::Pause => self.state.status == Status::Paused && !outlasts_decision,
             Intent::Cancel | Intent::ForceCancel => self.state.status == Status::Cancelled,
         };
         if already || self.state.requested.as_ref().is_some_and(|requested| requested.intent >= intent) {
@@ -91,7 +93,7 @@ impl Run {
         }
         self.require_live()?;
         self.record(Event::Request(Requested { intent, by: by.into() }), now);
-        if self.state.owner.is_none() {
+        if self.state.owner.is_none() && !outlasts_decision {
             self.attend_to_people(now);
         }
         Ok(())

@@ -137,11 +137,13 @@ impl Run {
             }),
             ..Origin::default()
         };
+        let mut stop = self.spec.stop.clone();
+        stop.merge(self.episode_budgets());
         let spec = Spec {
             id: None,
             input: reflexion.task(episode).unwrap_or(&self.spec.input).clone(),
             labels: BTreeMap::new(),
-            stop: self.episode_limits(),
+            stop,
             finish: None,
             setup: None,
             verify_first: Some(false),
@@ -162,22 +164,22 @@ impl Run {
         Some(child)
     }
 
-    /// The spec's limits, held to what is left of the budgets over all episodes.
-    fn episode_limits(&self) -> Stop {
-        let (own, left) = (&self.spec.stop, self.allowance());
-        let tokens = left.tokens.map(|left| NonZeroU64::new(left).unwrap_or(NonZeroU64::MIN));
-        let tokens = tokens.map(|left| own.token_budget().map_or(left, |own| left.min(*own)));
-        let cost = left.cost_usd.map(|left| own.cost_budget().map_or(left, |own| left.min(*own)).max(1e-9));
-        let time =
-            left.time.map(|left| own.timeout().map_or(left, |own| left.min(own.0)).max(Duration::from_millis(1)));
-        let capped = [
-            tokens.map(|limit| Condition::TokenBudget(On(limit))),
-            cost.map(|limit| Condition::CostBudget(On(limit))),
-            time.map(|limit| Condition::Timeout(On(Period(limit)))),
-        ];
-        let mut limits = own.clone();
-        limits.merge(Stop(capped.into_iter().flatten().collect()));
-        limits
+    /// What earlier episodes have left of the budgets over all of them, held to the spec's limits for one.
+    fn episode_budgets(&self) -> Stop {
+        let (own, overall, State { usage, elapsed, .. }) = (&self.spec.stop, self.stop(), &self.state);
+        let tokens = overall.token_budget().map(|limit| {
+            let left = NonZeroU64::new(limit.get().saturating_sub(usage.tokens)).unwrap_or(NonZeroU64::MIN);
+            Condition::TokenBudget(On(own.token_budget().map_or(left, |own| left.min(*own))))
+        });
+        let cost = overall.cost_budget().map(|limit| {
+            let left = limit - usage.priced_usd.unwrap_or(0.0);
+            Condition::CostBudget(On(own.cost_budget().map_or(left, |own| left.min(*own)).max(1e-9)))
+        });
+        let time = overall.timeout().map(|limit| {
+            let left = limit.0.saturating_sub(elapsed.0).max(Duration::from_millis(1));
+            Condition::Timeout(On(Period(own.timeout().map_or(left, |own| left.min(own.0)))))
+        });
+        Stop([tokens, cost, time].into_iter().flatten().collect())
     }
 
     /// Lets an input that ends this outer run say what is unknown of its open `episode`.
@@ -194,6 +196,9 @@ impl Run {
                 Event::GateStatus(change) if change.status == DecisionStatus::Expired => self.expire(now),
                 Event::Guidance(guidance) if is_live => self.record_guidance(&guidance.text, &guidance.by, now),
                 Event::Request(requested) if is_live => self.request_halt(requested.intent, &requested.by, now)?,
+                Event::Limits(_) if is_live || self.status() == Status::Failed => {
+                    self.limit(outer.episode_budgets(), now)
+                }
                 Event::Resume(resumed) if self.pending().is_none() && (is_live || self.status() == Status::Failed) => {
                     self.resume(&Resume::default(), &resumed.by, now)?;
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Ending, FilesTask, Next, Purpose, Run, Stage, Verdict};
-use crate::domain::call::Reply;
+use crate::domain::call::{Allowance, Reply};
 use crate::domain::decision::{DecisionKind, DecisionStatus};
 use crate::domain::event::{Check, Event};
 use crate::domain::files::Audit;
@@ -55,7 +55,7 @@ impl Run {
             tests: reply.tests.clone(),
         });
         if !passed {
-            if self.poll_delay().is_some() {
+            if self.poll_delay(now).is_some() {
                 self.work_mut().round += 1;
                 self.go_to(Stage::Poll);
             } else if self.scores_without_passing(reply) {
@@ -71,12 +71,14 @@ impl Run {
     }
 
     /// How long until the next poll of verify, if there is to be one.
-    pub(super) fn poll_delay(&self) -> Option<Duration> {
+    pub(super) fn poll_delay(&self, now: Time) -> Option<Duration> {
         let work = &self.state.work;
         let within = self.spec.verify_within.filter(|_| work.purpose == Purpose::Iteration && !work.act_skipped)?.0;
         let polled = work.active.0.saturating_sub(work.polling_since?.0);
-        let left = within.saturating_sub(polled).min(self.allowance().time.unwrap_or(Duration::MAX));
-        (!left.is_zero()).then(|| (polled / 4).clamp(Duration::from_millis(100), Duration::from_secs(10)).min(left))
+        let left = within.saturating_sub(polled).min(self.time_for_act(now).unwrap_or(Duration::MAX));
+        let Allowance { tokens, cost_usd, .. } = self.allowance();
+        (!left.is_zero() && tokens != Some(0) && cost_usd != Some(0.0))
+            .then(|| (polled / 4).clamp(Duration::from_millis(100), Duration::from_secs(10)).min(left))
     }
 
     fn why_the_pass_says_nothing(&self) -> Option<&'static str> {

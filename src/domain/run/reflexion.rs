@@ -27,7 +27,7 @@ pub struct EpisodeWork {
 }
 
 impl State {
-    pub(super) fn apply_episode_end(&mut self, spec: &Spec, end: &EpisodeEnd) {
+    pub(super) fn apply_episode_end(&mut self, spec: &Spec, end: &EpisodeEnd, at: Time) {
         if let (Some(learning), Some(reflexion)) = (&mut self.learning, &spec.reflexion) {
             learning.close_episode(&end.episode, &reflexion.memory);
         }
@@ -35,6 +35,7 @@ impl State {
         self.iterations += end.episode.iterations;
         self.ran_approved |= legacy.ran_approved;
         self.attempts = legacy.attempts;
+        self.pace.not_before = spec.interval.map(|interval| at + interval.0);
         (self.last_step, self.last_check, self.files) = (legacy.last_step, legacy.last_check, legacy.files);
         (self.verified, self.question) = (legacy.checkpoint, end.escalate.clone());
         self.close_work(end.usage, end.episode.duration, end.converged);
@@ -51,8 +52,12 @@ impl Run {
             self.record(Event::ReflexionBegin(Box::new(begin)), now);
         }
         Move::Break(match self.state.work.stage {
-            // The plain loop asks the question, or ends the run.
-            Stage::Boundary if self.state.question.is_some() || self.limit_reached().is_some() => {
+            // The plain loop asks the question, ends the run, or waits.
+            Stage::Boundary
+                if self.state.question.is_some()
+                    || self.limit_reached().is_some()
+                    || self.state.pace.not_before > Some(now) =>
+            {
                 return Move::Continue(());
             }
             Stage::Boundary => self.open_next_episode(now),
@@ -81,6 +86,12 @@ impl Run {
 
     pub(super) fn episode_work(&self) -> Option<&EpisodeWork> {
         self.state.work.episode.as_deref()
+    }
+
+    /// Whether anything that a person approved has been started, be it in the open episode.
+    pub(super) fn has_run_approved(&self) -> bool {
+        let report = self.episode_work().and_then(|work| work.report.as_ref());
+        self.state.ran_approved || report.is_some_and(|report| report.legacy.ran_approved)
     }
 
     pub(super) fn episode_work_mut(&mut self) -> &mut EpisodeWork {

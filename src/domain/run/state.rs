@@ -203,7 +203,7 @@ impl State {
                 if let Some(decision) = &mut self.decision {
                     decision.resolve(&answered.answer, &answered.by, at);
                 }
-                self.attended_at = Some(at);
+                (self.attended_at, self.requested) = (Some(at), None);
                 self.queue(at);
             }
             Event::GateStatus(change) => {
@@ -232,7 +232,7 @@ impl State {
             }
             // The work and `episode_end` hold what follows from these.
             Event::EpisodeBegin(_) | Event::LessonDecision(_) | Event::ReflexionEnd(_) => {}
-            Event::EpisodeEnd(end) => self.apply_episode_end(spec, end),
+            Event::EpisodeEnd(end) => self.apply_episode_end(spec, end, at),
             Event::EpochBoundary(boundary) => self.learning.iter_mut().for_each(|learning| learning.cross(boundary)),
             Event::Inherit(heritage) => self.inherit(heritage),
             Event::Measured(baseline) => self.apply_measured(baseline),

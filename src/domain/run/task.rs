@@ -104,14 +104,14 @@ impl Run {
             iterations: state.iterations,
             usage: self.usage(),
             elapsed: self.elapsed(),
-            ran_approved: state.ran_approved,
+            ran_approved: self.has_run_approved(),
             tried: if failed { state.attempts.clone() } else { Vec::new() },
             baseline: state.baseline.clone().filter(|_| failed),
             throttled_until: (!throttle.is_zero()).then(|| at + throttle),
         })
     }
 
-    /// Takes on limits that its queue has set.
+    /// Takes on limits that its queue or its outer run has set.
     pub fn limit(&mut self, limits: Stop, now: Time) {
         if let Some(limits) = self.merged_limits(limits).ok().filter(|limits| limits != self.stop()) {
             self.record(Event::Limits(limits), now);
@@ -126,7 +126,7 @@ impl Run {
             .filter(|end| self.state.attended_at.is_none_or(|at| at < *end))
     }
 
-    /// How long an act may take.
+    /// How long an act may take, or verify be polled.
     pub(super) fn time_for_act(&self, now: Time) -> Option<Duration> {
         self.allowance().time.into_iter().chain(self.deadline().map(|end| end.since(now))).min()
     }

@@ -130,6 +130,42 @@ fn budgets_hold_over_all_episodes_and_resume_raises_them() {
 }
 
 #[test]
+fn a_budget_that_is_lowered_reaches_the_open_episode() {
+    let home = Home::new();
+    let server = home.serve();
+    let hold = home.path("hold");
+    let act = format!(
+        r#"[ $LOOPGATE_ITERATION = 1 ] && mkdir {} && sleep 600; echo '{{"tokens": 100}}' > $LOOPGATE_REPLY"#,
+        hold.display()
+    );
+    server.start(failing(json!({"id": "r", "act": act, "reflexion": {}})));
+    until("the second act runs", || hold.exists());
+    server.post("/runs/r/pause", json!({})).expect(200);
+    assert_has(&server.rest("r"), json!({"status": "paused", "tokens_used": 100}));
+    server.post("/runs/r/resume", json!({"stop": {"token_budget": 300}})).expect(200);
+    assert_has(&server.rest("r"), json!({"stop": "token_budget", "tokens_used": 300}));
+}
+
+#[test]
+fn the_interval_holds_between_episodes() {
+    let home = Home::new();
+    let server = home.serve();
+    server.start(failing(json!({"id": "r", "interval": "1h", "stop": {"max_iterations": 1}, "reflexion": {}})));
+    until("it waits", || server.get("/runs/r").expect(200)["status"] == "waiting");
+    assert_eq!(server.items("/runs/r/episodes").len(), 1);
+}
+
+#[test]
+fn finish_does_not_call_a_score_a_pass() {
+    let home = Home::new();
+    let run = home.serve().run(json!({
+        "verify": {"replies": [{"goal_met": false, "score": 0.9}]}, "finish": "true", "stop": {"max_iterations": 1},
+        "reflexion": {"stop": {"rubric_threshold": {"target": 0.8}}},
+    }));
+    assert_eq!(run["pending"]["reason"], "the score reached its target without a pass; finish needs approval");
+}
+
+#[test]
 fn a_failed_episode_fails_the_run_and_resume_continues_it() {
     let home = Home::new();
     let server = home.serve();

@@ -201,6 +201,53 @@ fn discover_supplies_tasks_whenever_the_queue_runs_dry() {
 }
 
 #[test]
+fn discover_is_called_again_after_a_crash_and_a_replaced_one_adds_nothing() {
+    let home = Home::new();
+    let (server, folder) = (home.serve(), home.project());
+    let discover = format!(
+        r#"cd {}; echo >> calls; until [ -e go ]; do sleep 0.01; done; echo '{{"tasks": [{{"id": "stale"}}], "tokens": 7}}'"#,
+        folder.display()
+    );
+    Queue::put(&server, json!({"spec": passing(), "discover": discover}));
+    until("it is called", || home.read("calls") == "\n");
+    server.kill();
+    let server = home.serve();
+    until("it is called again", || home.read("calls") == "\n\n");
+
+    let queue = Queue::put(&server, json!({"spec": passing()}));
+    home.write("go", "");
+    until("the call is paid for", || queue.rest()["tokens_used"] == 7);
+    assert_eq!(server.items("/queues/q/tasks").len(), 0);
+}
+
+#[test]
+fn an_approved_action_in_an_episode_that_fails_parks_the_task() {
+    let home = Home::new();
+    let server = home.serve();
+    let spec = json!({"reflexion": {}, "gate": {"always": true}, "act": "true", "verify": {"replies": [{"goal_met": false, "score": 7}]}, "verify_first": false});
+    let queue = Queue::put(&server, json!({"spec": spec}));
+    queue.add(json!([{"id": "a"}])).task_once("a", "parked");
+    assert_eq!(server.answer(&queue.run_of("a"), "approve", Value::Null)["status"], "failed");
+    until("only a person may retry it", || {
+        queue.task("a")["reason"].as_str().is_some_and(|why| why.ends_with("may retry it"))
+    });
+    assert_eq!(queue.ledger().len(), 1);
+}
+
+#[test]
+fn polling_ends_with_the_budget_or_the_end_time() {
+    for (limit, tokens, stop) in
+        [(json!({"token_budget": 250}), 100, "token_budget"), (json!({"until": "2s"}), 0, "until")]
+    {
+        let (home, mut settings) = (Home::new(), limit);
+        let server = home.serve();
+        settings["spec"] = json!({"verify": {"replies": [{"goal_met": false, "tokens": tokens}]}, "verify_first": false, "verify_within": "1h"});
+        let queue = Queue::put(&server, settings);
+        assert_has(&queue.add(json!([{"id": "a"}])).rest(), json!({"stop": stop, "tokens_used": 3 * tokens}));
+    }
+}
+
+#[test]
 fn kills_and_a_second_server_neither_lose_nor_double_a_task() {
     const TASKS: usize = 300;
     let home = Home::new();

@@ -65,6 +65,21 @@ fn silence_never_approves() {
 }
 
 #[test]
+fn a_pause_outlasts_the_expiry_of_a_decision_but_not_its_answer() {
+    let mut world = World::new(spec(json!({"gate": {"always": true, "expires": "1h"}})));
+    world.drive(&never_passes);
+    world.run.request_halt(Intent::Pause, "admin", Time(1)).unwrap();
+    world.answer(Choice::Approve, Value::Null);
+    world.drive(&never_passes);
+    assert_eq!(world.pending_key(), "gate-1");
+
+    world.run.request_halt(Intent::Pause, "admin", Time(1)).unwrap();
+    world.run.expire(Time(0) + 2 * HOUR);
+    assert_eq!(world.drive(&|_| panic!("nothing may run")), Status::Paused);
+    assert_eq!((world.run.pending(), world.run.state().reason.as_deref()), (None, Some("paused by admin")));
+}
+
+#[test]
 fn spikes_in_a_row_slow_the_run_down() {
     let mut world = World::new(spec(json!({"stop": {"max_iterations": 8}})));
     world.drive(&|plan| match (plan.request.phase, plan.request.iteration) {
